@@ -1,0 +1,21 @@
+# @package _global_
+# Titles from the abstracts of Chinese papers: the 3,000-record release of CLGE's csl_title_public.
+defaults:
+  - override /task: seq2seq
+  - override /model: bert
+
+data:
+  train: ${data_dir}/csl_title_3k
+  val_size: 300
+  batch_size: 8
+  max_length: 224
+  max_target_length: 48
+
+optim:
+  lr: 1e-4
+
+trainer:
+  max_epochs: 1
+
+decode:
+  beams: 3

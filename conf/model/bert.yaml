@@ -1,0 +1,4 @@
+# @package _global_
+model:
+  architecture: bert
+  pretrained: google-bert/bert-base-chinese

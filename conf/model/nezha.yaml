@@ -1,0 +1,4 @@
+# @package _global_
+model:
+  architecture: nezha
+  pretrained: sijunhe/nezha-cn-base

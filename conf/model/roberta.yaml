@@ -1,0 +1,4 @@
+# @package _global_
+model:
+  architecture: bert
+  pretrained: hfl/chinese-roberta-wwm-ext

@@ -1,0 +1,7 @@
+# @package _global_
+model:
+  architecture: roformer
+  pretrained: junnyu/roformer_chinese_base
+
+tokenizer:
+  pre_tokenize: jieba # its vocabulary holds words

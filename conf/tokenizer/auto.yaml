@@ -1,0 +1,2 @@
+# The checkpoint's own tokenizer; from scratch, WordPiece built from the training text.
+{}

@@ -1,0 +1,41 @@
+"""PyTorch Lightning modules for text generation and entity recognition, Chinese first.
+
+Names are imported on first use, so that reading files and printing help never wait for torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lit_s2s.errors import InputError as InputError
+    from lit_s2s.metrics.text import Bleu as Bleu
+    from lit_s2s.metrics.text import ExactMatch as ExactMatch
+    from lit_s2s.metrics.text import Rouge as Rouge
+    from lit_s2s.storage.pretrained import load_encoder as load_encoder
+    from lit_s2s.tasks.loading import load as load
+    from lit_s2s.tasks.seq2seq import Seq2SeqModule as Seq2SeqModule
+    from lit_s2s.tokenization.loading import load_tokenizer as load_tokenizer
+    from lit_s2s.training.datamodule import TextDataModule as TextDataModule
+
+_HOMES = {
+    "Bleu": "metrics.text",
+    "ExactMatch": "metrics.text",
+    "InputError": "errors",
+    "Rouge": "metrics.text",
+    "Seq2SeqModule": "tasks.seq2seq",
+    "TextDataModule": "training.datamodule",
+    "load": "tasks.loading",
+    "load_encoder": "storage.pretrained",
+    "load_tokenizer": "tokenization.loading",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'lit_s2s' has no attribute {name!r}")
+    return getattr(import_module(f"lit_s2s.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,91 @@
+"""Results on stdout; our own progress and warnings on stderr; nothing from libraries."""
+
+import io
+import json
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from lit_s2s.errors import InputError, log
+
+
+def is_first_rank() -> bool:
+    """Known from the launcher's variables, before torch is imported."""
+    names = ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
+    return all(os.environ.get(name, "0") == "0" for name in names)
+
+
+class _AboveBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write("Warning: " * (record.levelno == logging.WARNING) + record.getMessage(), file=sys.stderr)
+
+
+@contextmanager
+def command() -> Iterator[None]:
+    """Set the console up, and turn a user's fault into one message and a failing exit status."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    log.handlers, log.propagate = [_AboveBars()], False
+    log.setLevel(logging.INFO if is_first_rank() else logging.ERROR)
+    for name, value in {"HF_HUB_VERBOSITY": "error", "TRANSFORMERS_VERBOSITY": "error"}.items():
+        os.environ.setdefault(name, value)
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    try:
+        yield
+    except BrokenPipeError:  # the reader, such as head, has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    except InputError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        if error.filename is None:
+            raise
+        sys.exit(f"Error: {error.filename}: {error.strerror}. Check the path, its permissions and the free space.")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def import_lightning_quietly() -> None:
+    """Lightning sets its log levels as it is imported, so they can only be lowered afterwards."""
+    if Path("/sys/kernel/mm/transparent_hugepage").is_dir():
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages spare a CPU step most of its page faults
+    if not sys.warnoptions:
+        warnings.filterwarnings("ignore", module=r"(lightning|torch|torchmetrics|jieba|huggingface_hub)(\.|$)")
+    import lightning  # noqa: F401
+
+    for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+
+
+def json_line(value: Any) -> str:
+    # These three are legal in JSON, but many readers take them for line ends.
+    escapes = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+    return json.dumps(value, ensure_ascii=False).translate(escapes)
+
+
+def score_table(split: str, scores: Mapping[str, float], notes: Mapping[str, str]) -> str:
+    """Overall scores on one line, then a row for each type where names read ``metric/type``."""
+
+    def show(value: float) -> str:
+        return f"{value:,}" if isinstance(value, int) else f"{value:.4f}"
+
+    overall = [f"{name} {show(value)}" for name, value in scores.items() if "/" not in name]
+    lines = [f"{split}: " + "  ".join(overall + [f"({name}: {note})" for name, note in notes.items()])]
+    by_type: dict[str, dict[str, float]] = {}
+    for name, value in scores.items():
+        metric, _, kind = name.partition("/")
+        if kind:
+            by_type.setdefault(kind, {})[metric] = value
+    if by_type:
+        lines.append("".join(f"{metric:>11}" for metric in next(iter(by_type.values()))) + "  type")
+        lines += ["".join(f"{show(v):>11}" for v in row.values()) + f"  {kind}" for kind, row in by_type.items()]
+    return "\n".join(lines)

@@ -1,0 +1,116 @@
+"""One run, from a resolved configuration to its last words."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from omegaconf import OmegaConf
+
+from lit_s2s.cli.console import import_lightning_quietly, is_first_rank, score_table
+from lit_s2s.data import RECORD_TYPES
+from lit_s2s.errors import InputError, log, suggest
+from lit_s2s.settings import build, check_arguments, check_range
+
+if TYPE_CHECKING:
+    from lit_s2s.tasks.loading import Task
+
+
+def check_layout(config: dict[str, Any]) -> None:
+    """Refuse what is wrong with the outer keys. Each group's own keys are checked by the class that takes them."""
+
+    def layout(
+        task: dict[str, Any],
+        model: dict[str, Any],
+        tokenizer: dict[str, Any],
+        data: dict[str, Any],
+        optim: dict[str, Any],
+        trainer: dict[str, Any],
+        checkpoint: dict[str, Any],
+        decode: dict[str, Any],
+        seed: int,
+        output_dir: str | int,
+        data_dir: str | int,
+        resume: bool,
+    ) -> None: ...
+
+    def model(architecture: str, pretrained: str | None, config: dict[str, Any]) -> None: ...
+
+    check_arguments(layout, config, "")
+    for name in (
+        "task",
+        "model",
+        "tokenizer",
+        "data",
+        "optim",
+        "trainer",
+        "checkpoint",
+        "seed",
+        "output_dir",
+        "resume",
+    ):
+        if name not in config:
+            raise InputError(f"The configuration has no {name}. Start from the config.yaml of a run.")
+    check_arguments(model, config["model"], "model")
+    check_range("seed", config["seed"], 0, 2**32 - 1)
+    if (name := config["task"].get("name")) not in RECORD_TYPES:
+        raise InputError(f"There is no task {name!r}. {suggest(str(name), RECORD_TYPES)}")
+
+
+def run_job(config: dict[str, Any]) -> None:
+    folder = Path(str(config["output_dir"])).expanduser()
+    data = dict(config["data"])
+    if config["model"].get("pretrained") == "":
+        raise InputError("Name a hub id or a folder with model.pretrained, or start from scratch with null.")
+    is_demo = data.get("train") is None
+    if is_demo:
+        if data.get("val") or data.get("test"):
+            raise InputError("data.val or data.test is named without data.train. Name the training data too.")
+        model = config["model"]["pretrained"] or "a small model from scratch"
+        log.info("Demo: no data was named, so this trains %s on generated data.", model)
+        data["train"], data["val"] = RECORD_TYPES[config["task"]["name"]].demo(config["seed"])
+
+    import_lightning_quietly()
+    from lit_s2s.storage.atomic import write_text
+    from lit_s2s.training.callbacks import CheckpointSettings
+    from lit_s2s.training.datamodule import TextDataModule
+    from lit_s2s.training.run import Run
+
+    task = build_task(config)
+    run = Run(
+        task,
+        build(TextDataModule, {"seed": config["seed"], **data}, "data"),
+        folder=folder,
+        trainer=config["trainer"],
+        checkpoint=build(CheckpointSettings, config["checkpoint"], "checkpoint"),
+        seed=config["seed"],
+    )
+    if is_first_rank():
+        write_text(folder / "config.yaml", OmegaConf.to_yaml(config))
+    result = run.fit(resume=config["resume"])
+    if not is_first_rank():
+        return
+
+    for split, scores in result.scores.items():
+        print(score_table(split, scores, result.notes))
+    print(f"\nThe best model is in {folder / 'model'}")
+    sample = "TEXT"
+    if is_demo:
+        inputs = [next(iter(record.texts().values())) for record in run.data.records["val"][:5]]
+        print("It makes these of generated inputs that it was not trained on:")
+        print("\n".join(f"  {task.describe(prediction)}" for prediction in task.predict(inputs)))
+        sample = inputs[0]
+    print(f"\nUse it:\n  lit-s2s predict {shlex.quote(str(folder / 'model'))} --text {shlex.quote(sample)}")
+    if is_demo:
+        print(f"Train on your own file:\n  lit-s2s train task={config['task']['name']} data.train=FILE")
+
+
+def build_task(config: dict[str, Any]) -> "Task":
+    from lit_s2s.tasks.loading import module_for
+
+    own = dict(config["task"])
+    module = module_for(own.pop("name"))
+    if config.get("decode"):
+        own["decode"] = config["decode"]
+    check_arguments(module, own, "task")
+    model = {"pretrained": None, **config["model"]}
+    return module(**model, tokenizer=config["tokenizer"], optim=config["optim"], **own)

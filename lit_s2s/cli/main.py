@@ -1,0 +1,97 @@
+"""``lit-s2s`` and its arguments. Each command imports what it needs when it runs, so help comes at once."""
+
+import argparse
+import os
+import sys
+from dataclasses import fields
+from importlib.metadata import version
+
+from lit_s2s.cli import commands, console
+from lit_s2s.data import RECORD_TYPES
+from lit_s2s.decoding.settings import DecodeSettings
+
+
+def train() -> None:
+    _train(_arguments())
+
+
+def main() -> None:
+    arguments = _arguments()
+    if arguments[:1] == ["train"]:
+        _train(arguments[1:])
+        return
+    with console.command():
+        options = _parser().parse_args(arguments)
+        options.run(options)
+
+
+def _train(arguments: list[str]) -> None:
+    with console.command():
+        from lit_s2s.cli.launch import launch
+
+        launch(arguments)
+
+
+def _arguments() -> list[str]:
+    sys.path.append(os.curdir)  # for tokenizer.pre_tokenize, as when train.py is run
+    return sys.argv[1:]
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="lit-s2s", description="Train and run text models, Chinese first.")
+    parser.add_argument("--version", action="version", version=version("lit-s2s"))
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    subparsers.add_parser("train", help="train a model; with no data, run a demo")
+
+    predict = subparsers.add_parser("predict", help="write one JSON line for each input, in order")
+    predict.set_defaults(run=commands.predict)
+    _add_model(predict)
+    inputs = predict.add_mutually_exclusive_group(required=True)
+    inputs.add_argument("--text", nargs="+", action="extend", metavar="T", help="one or more inputs")
+    inputs.add_argument("--input", metavar="FILE", help="a file, folder or glob; labels are not needed")
+    predict.add_argument("--output", metavar="FILE", help="instead of stdout")
+
+    evaluate = subparsers.add_parser("evaluate", help="score a model on a labelled file, as one JSON object")
+    evaluate.set_defaults(run=commands.evaluate)
+    _add_model(evaluate)
+    evaluate.add_argument("file", metavar="FILE", help="a file, folder or glob")
+
+    inspect = subparsers.add_parser("inspect", help="show what is read from a file")
+    inspect.set_defaults(run=commands.inspect)
+    inspect.add_argument("file", metavar="FILE", help="a file, folder or glob")
+    inspect.add_argument("--task", choices=RECORD_TYPES, default="seq2seq")
+    inspect.add_argument("--records", action="store_true", help="print the records as JSON lines, and nothing else")
+
+    for subparser in (predict, evaluate, inspect):
+        reading = subparser.add_argument_group("reading, for when detection cannot tell")
+        reading.add_argument("--format", help="such as jsonl, tsv or text")
+        reading.add_argument("--encoding", help="such as big5")
+        reading.add_argument(
+            "--field", action="append", default=[], type=_field, metavar="ROLE=NAME", help="a name or a column number"
+        )
+    return parser
+
+
+def _add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a model folder, a run's folder or a checkpoint")
+    parser.add_argument("--devices", type=_positive, default=1, metavar="N", help="GPUs, or else CPU processes")
+    parser.add_argument("--batch-size", type=_positive, default=32, metavar="N", help="records at once on a device")
+    parser.add_argument("--precision", default="32-true", help="32-true, bf16-mixed, or auto for the fastest")
+    decoding = parser.add_argument_group("generation, where it should differ from the model's saved settings")
+    for setting in fields(DecodeSettings):
+        kind, metavar = (float, "X") if setting.type in (float, float | None) else (int, "N")
+        flag = "--" + setting.name.replace("_", "-")
+        decoding.add_argument(flag, type=kind, metavar=metavar, help=setting.metadata["help"])
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is not a whole number above 0")
+    return int(text)
+
+
+def _field(text: str) -> tuple[str, str | int]:
+    role, _, name = text.partition("=")
+    if not name:
+        raise argparse.ArgumentTypeError(f"{text} is not of the form ROLE=NAME, such as source=abstract")
+    return role, int(name) if name.isdecimal() else name

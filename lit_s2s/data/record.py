@@ -1,0 +1,108 @@
+"""What every task's record type provides."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, Self
+
+from lit_s2s.data.files import TextFile
+from lit_s2s.errors import InputError, Notices, Place
+
+
+class Row(NamedTuple):
+    """One record as its file has it, under the file's own field names."""
+
+    fields: dict[str, Any]
+    place: Place
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a reader is asked for, and where it counts what it had to repair."""
+
+    roles: Mapping[str, Sequence[str]]  # role -> its usual field names, the likeliest first; the input role leads
+    chosen: Mapping[str, str | int]  # role -> the field name or column number that the user set
+    labelled: bool
+    encoding: str | None
+    notices: Notices
+
+    def match(self, names: Sequence[str]) -> dict[str, str]:
+        """The field that plays each role, for the roles that these names can fill."""
+        free = {str(name).strip().casefold(): name for name in names}
+        found = {}
+        for role in sorted(self.roles, key=lambda role: role not in self.chosen):
+            choice = self.chosen.get(role)
+            if isinstance(choice, int) and str(choice) not in free and choice <= len(names):
+                choice = names[choice - 1]
+            for name in self.roles[role] if choice is None else [str(choice).strip().casefold()]:
+                if name in free:
+                    found[role] = free.pop(name)
+                    break
+        return found
+
+
+class Format(NamedTuple):
+    recognises: Callable[[TextFile, Request], bool]
+    rows: Callable[[TextFile, Request], Iterator[Row]]
+
+
+@dataclass(kw_only=True)
+class Record(ABC):
+    place: Place
+    extra: dict[str, Any] = field(default_factory=dict)  # the other fields, which predictions pass through
+
+    task: ClassVar[str]
+    roles: ClassVar[dict[str, tuple[str, ...]]]
+    formats: ClassVar[dict[str, Format]]  # in the order that detection tries them
+
+    @classmethod
+    @abstractmethod
+    def parse(cls, row: Row, request: Request) -> Self | None:
+        """The record in a row, or None for one that was skipped and counted."""
+
+    @classmethod
+    @abstractmethod
+    def demo(cls, seed: int) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+        """Generated training and validation records that share no input."""
+
+    @classmethod
+    def summarize(cls, records: Sequence[Self]) -> list[str]:
+        """What ``inspect`` should say of these records beyond their lengths."""
+        return []
+
+    @abstractmethod
+    def to_json(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def texts(self) -> dict[str, str]:
+        """Every text that a tokenizer will see, by role, the input first."""
+
+
+def take_roles(row: Row, request: Request, needed: Sequence[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Split a row into its values by role and its other fields."""
+    names = request.match(list(row.fields))
+    for role in needed:
+        if role not in names:
+            wanted = f"field {request.chosen[role]!r} for the {role}" if role in request.chosen else f"{role} field"
+            raise InputError(
+                f"no {wanted} among {', '.join(map(str, row.fields)) or 'no fields'}. "
+                f"Add it, or name it with data.fields.{role}=NAME (--field {role}=NAME).",
+                row.place,
+            )
+    extra = {name: value for name, value in row.fields.items() if name not in names.values()}
+    return {role: row.fields[name] for role, name in names.items()}, extra
+
+
+def as_text(value: Any, role: str, place: Place) -> str:
+    if value is None or value != value:  # data frames write a missing cell as null or NaN
+        return ""
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise InputError(f"the {role} is {brief(value)}, not text. Give one string.", place)
+    return str(value)
+
+
+def brief(value: Any) -> str:
+    """A value as short JSON, for a message."""
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    return text if len(text) <= 60 else text[:57] + "..."

@@ -1,0 +1,1 @@
+"""Greedy, beam and sampled search over a cached step function. Torch, no Lightning."""

@@ -1,0 +1,35 @@
+"""From logits to the scores that a search chooses by. Tensors are ``[sources, beams, ...]``."""
+
+import torch
+from torch import Tensor
+
+from lit_s2s.decoding.settings import DecodeSettings
+
+
+def next_scores(logits: Tensor, history: Tensor, end: int, settings: DecodeSettings) -> Tensor:
+    """Log-probabilities of the next token, less penalties; ``history`` is what each beam has generated."""
+    scores = logits.log_softmax(-1)
+    steps, n = history.shape[-1], settings.no_repeat_ngram
+    if settings.repetition_penalty != 1:
+        scores.scatter_(-1, history, scores.gather(-1, history) * settings.repetition_penalty)
+    if 0 < n <= steps:
+        grams = history.unfold(-1, n, 1)  # [sources, beams, grams, n]
+        repeats = (grams[..., :-1] == history[..., None, steps - n + 1 :]).all(-1)
+        scores.scatter_add_(-1, grams[..., -1], torch.where(repeats, -torch.inf, 0.0))
+    ending = scores[..., end].clone()
+    if steps < settings.min_length:
+        scores[..., end] = -torch.inf
+    stuck = scores.amax(-1) == -torch.inf  # when the rules leave nothing else, the text ends
+    scores[..., end] = torch.where(stuck, ending, scores[..., end])
+    return scores
+
+
+def sample(scores: Tensor, draws: Tensor, settings: DecodeSettings) -> Tensor:
+    """Pick tokens with the given uniform ``draws``, so that a row's result owes nothing to the other rows."""
+    ranked, tokens = scores.topk(min(settings.top_k or scores.shape[-1], scores.shape[-1]))
+    weights = (ranked / (settings.temperature or 1)).softmax(-1)
+    if settings.top_p is not None:
+        weights = weights * (weights.cumsum(-1) - weights < settings.top_p)
+    total = weights.cumsum(-1)
+    rank = (total < draws[..., None] * total[..., -1:]).sum(-1, keepdim=True)
+    return tokens.gather(-1, rank)[..., 0]

@@ -1,0 +1,99 @@
+"""Batched search. Each source stops on its own and leaves the batch, so its result is what it would be alone."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from lit_s2s.decoding.scores import next_scores, sample
+from lit_s2s.decoding.settings import DecodeSettings
+
+
+class Decoder(Protocol):
+    """A model that has read a batch of sources. Logits are float32, ``[sources, beams, vocabulary]``."""
+
+    def start(self, beams: int) -> Tensor:
+        """The logits of the first token."""
+
+    def step(self, tokens: Tensor) -> Tensor:
+        """Append ``[sources, beams]`` tokens and return the next logits."""
+
+    def follow(self, parents: Tensor) -> None:
+        """Make beam ``b`` of source ``s`` go on from that source's beam ``parents[s, b]``."""
+
+    def keep(self, rows: Tensor) -> None:
+        """Go on with these sources only, in this order."""
+
+
+class Hypothesis(NamedTuple):
+    score: float
+    ids: list[int]  # without the end token
+
+
+def search(
+    decoder: Decoder, settings: DecodeSettings, *, end: int, max_length: int, seeds: Sequence[int]
+) -> list[list[Hypothesis]]:
+    """Each source's results, best first. ``seeds`` has one entry for each source."""
+    width = settings.results if settings.samples else settings.beams
+    logits = decoder.start(width)
+    device = logits.device
+    sources = list(range(len(seeds)))  # those still in the batch
+    finished: list[list[Hypothesis]] = [[] for _ in sources]
+    history = torch.empty(len(sources), width, 0, dtype=torch.long, device=device)
+    totals = torch.zeros(len(sources), width, device=device)  # minus infinity marks a beam that is out of use
+    if settings.beams > 1:
+        totals[:, 1:] = -torch.inf  # the beams are alike so far, and one of them speaks for all
+    if settings.samples:
+        draws = torch.stack([_uniform(seed, max_length, width) for seed in seeds]).to(device)
+
+    for length in range(1, max_length + 1):
+        scores = next_scores(logits, history, end, settings)
+        if settings.beams > 1:
+            # At most one candidate of each beam ends, so twice the width always leaves enough to go on.
+            totals, best = (totals[..., None] + scores).flatten(1).topk(2 * width)
+            parents, tokens = best // scores.shape[-1], best % scores.shape[-1]
+            history = _select(history, parents)
+        else:
+            tokens = sample(scores, draws[sources, length - 1], settings) if settings.samples else scores.argmax(-1)
+            totals = totals + scores.gather(-1, tokens[..., None])[..., 0]
+        history = torch.cat([history, tokens[..., None]], -1)
+
+        ends = (tokens == end) | (length == max_length)
+        done = ends[:, :width] & totals[:, :width].isfinite()
+        found = zip(done.nonzero()[:, 0].tolist(), totals[:, :width][done].tolist(), strict=True)
+        for (row, total), ids in zip(found, history[:, :width][done].tolist(), strict=True):
+            hypothesis = Hypothesis(total / length**settings.length_penalty, ids[:-1] if ids[-1] == end else ids)
+            finished[sources[row]] = sorted([*finished[sources[row]], hypothesis], reverse=True)[:width]
+        totals = totals.masked_fill(ends, -torch.inf)
+        if settings.beams > 1:
+            totals, best = totals.topk(width)
+            history = _select(history, best)
+            decoder.follow(parents.gather(1, best))
+
+        # A source is settled once no open beam, scored as it stands, would displace a finished one.
+        hopes = (totals.amax(1) / length**settings.length_penalty).tolist()
+        bars = [finished[s][-1].score if len(finished[s]) == width else -torch.inf for s in sources]
+        rows = _close_gaps([hope > bar for hope, bar in zip(hopes, bars, strict=True)])
+        if not rows:
+            break
+        if len(rows) < len(sources):
+            sources, history, totals = [sources[row] for row in rows], history[rows], totals[rows]
+            decoder.keep(torch.tensor(rows, device=device))
+        logits = decoder.step(history[..., -1])
+    return [hypotheses[: settings.results] for hypotheses in finished]
+
+
+def _uniform(seed: int, *shape: int) -> Tensor:
+    return torch.rand(shape, generator=torch.Generator().manual_seed(seed))
+
+
+def _select(history: Tensor, beams: Tensor) -> Tensor:
+    return history.gather(1, beams[..., None].expand(-1, -1, history.shape[-1]))
+
+
+def _close_gaps(stays: list[bool]) -> list[int]:
+    """The rows that stay, with gaps filled from the end so that most keep their place in the cache."""
+    count = sum(stays)
+    spare = (row for row in range(count, len(stays)) if stays[row])
+    return [row if stays[row] else next(spare) for row in range(count)]

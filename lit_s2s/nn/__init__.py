@@ -1,0 +1,1 @@
+"""Networks. Torch, no Lightning."""

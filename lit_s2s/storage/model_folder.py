@@ -1,0 +1,40 @@
+"""Our model folder: ``config.json``, ``model.safetensors`` and the tokenizer."""
+
+import json
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from safetensors.torch import save_file
+from torch import Tensor
+
+from lit_s2s.errors import InputError
+from lit_s2s.storage.atomic import replacing
+from lit_s2s.tokenization.loading import save_tokenizer
+from lit_s2s.tokenization.tokenizer import Tokenizer
+
+FORMAT_VERSION = 1
+
+
+def write_model(folder: Path, config: Mapping[str, Any], tensors: Mapping[str, Tensor], tokenizer: Tokenizer) -> None:
+    with replacing(folder) as draft:
+        draft.mkdir()
+        text = json.dumps({"format_version": FORMAT_VERSION, **config}, ensure_ascii=False, indent=2)
+        (draft / "config.json").write_text(text + "\n", encoding="utf-8")
+        save_tokenizer(tokenizer, draft)
+        save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, draft / "model.safetensors")
+        shutil.copymode(draft / "config.json", draft / "model.safetensors")  # it is written for its owner alone
+        if folder.exists() and not _is_replaceable(folder, {path.name for path in draft.iterdir()}):
+            raise InputError("saving would replace files that are not a lit_s2s model. Choose a new folder.", folder)
+
+
+def _is_replaceable(folder: Path, ours: set[str]) -> bool:
+    return folder.is_dir() and {path.name for path in folder.iterdir()} in (set(), ours)
+
+
+def check_version(version: int, path: object) -> None:
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"this has format version {version}, and this lit_s2s reads up to {FORMAT_VERSION}. Upgrade lit_s2s.", path
+        )

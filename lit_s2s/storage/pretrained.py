@@ -1,0 +1,106 @@
+"""A checkpoint to start from: a hub id, a folder as its publisher left it, or one of our model folders."""
+
+import os
+import pickle
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
+
+from lit_s2s import hub
+from lit_s2s.errors import InputError
+from lit_s2s.nn.config import POSITIONS_OF, EncoderConfig
+from lit_s2s.nn.encoder import Encoder
+from lit_s2s.nn.weights import Weights
+from lit_s2s.storage.model_folder import check_version
+
+
+class Pretrained:
+    """Reads the config at once and the weights on first use, so that a refusal costs no large download."""
+
+    def __init__(self, name: str | os.PathLike[str]) -> None:
+        self.name = name
+        folder = hub.locate(name)
+        self.stored = hub.read_settings(folder / "config.json") or hub.read_settings(folder / "bert_config.json")
+        if not self.stored:
+            hint = f"Name {folder / 'model'}." if (folder / "model").is_dir() else "Name the folder of a model."
+            raise InputError(f"there is no config.json or bert_config.json in it. {hint}", name)
+        self.is_ours = "format_version" in self.stored
+        if self.is_ours:
+            check_version(self.stored["format_version"], name)
+            self.architecture, self.config = self.stored["architecture"], self.stored["config"]
+        else:
+            relative = self.stored.get("use_relative_position")  # Huawei's own NEZHA files name no model type
+            self.architecture = "nezha" if relative else self.stored.get("model_type", "bert")
+            self.config = self.stored
+
+    @cached_property
+    def weights(self) -> Weights:
+        folder = hub.locate(self.name, weights=True)
+        for pattern in ("model*.safetensors", "pytorch_model*.bin", "*.safetensors", "*.bin", "*.pt", "*.pth"):
+            if files := sorted(folder.glob(pattern)):
+                if len(files) > 1 and not all("-of-" in file.name for file in files):
+                    files = [file for file in files if file.name == pattern.replace("*", "")]
+                if not files:
+                    raise InputError(f"several files match {pattern}. Name the right one pytorch_model.bin.", folder)
+                tensors = {name: tensor for file in files for name, tensor in _read_tensors(file).items()}
+                return Weights(tensors, str(files[0] if len(files) == 1 else folder))
+        raise InputError(
+            "there is no model.safetensors or pytorch_model.bin in it. Add the weights (convert a TensorFlow "
+            "checkpoint first), or start from scratch with model.pretrained=null.",
+            self.name,
+        )
+
+
+def build_encoder(
+    source: Pretrained | None, architecture: str, overrides: Mapping[str, Any], tokens: int | None = None
+) -> Encoder:
+    """An encoder with the weights of ``source``, or a new one of ``architecture``, with room for ``tokens`` ids."""
+    architecture, stored = (source.architecture, source.config) if source else (architecture, {})
+    if architecture not in POSITIONS_OF:
+        raise InputError(f"This is a {architecture} model. Choose a BERT, NEZHA or RoFormer checkpoint.")
+    if tokens is not None:
+        if overrides.get("vocab_size", tokens) < tokens:
+            raise InputError(f"model.config.vocab_size is below the tokenizer's {tokens} tokens. Leave it out.")
+        stored = {**stored, "vocab_size": max(stored.get("vocab_size", 0), tokens)}
+    config = EncoderConfig.read(architecture, stored, overrides)
+    if source is None:
+        return Encoder(config)
+    if source.weights.has_untied_head():
+        config = EncoderConfig.read(architecture, {**stored, "tie_word_embeddings": False}, overrides)
+    encoder = Encoder(config)
+    source.weights.fill(encoder, "encoder")
+    return encoder
+
+
+def load_encoder(name: str | os.PathLike[str], **config: Any) -> Encoder:
+    """The encoder of a hub id or a folder, in eval mode. Keywords override its architecture settings."""
+    source = Pretrained(name)
+    return build_encoder(source, source.architecture, config).eval()
+
+
+def read_torch_file(file: Path) -> dict[str, Any]:
+    """A safetensors file, or a pickle of tensors and plain values. Nothing in it can run code."""
+    try:
+        if file.suffix == ".safetensors":
+            return load_file(file)
+        content = torch.load(file, map_location="cpu", weights_only=True)
+    except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError) as error:
+        raise InputError(
+            "this is damaged, or holds objects other than tensors, which we never unpickle. "
+            "Fetch it again, or save its state dict alone.",
+            file,
+        ) from error
+    if not isinstance(content, dict):
+        raise InputError("this is not a state dict. Save model.state_dict() in it.", file)
+    return content
+
+
+def _read_tensors(file: Path) -> dict[str, Tensor]:
+    content = read_torch_file(file)
+    return {name: value for name, value in content.get("state_dict", content).items() if isinstance(value, Tensor)}

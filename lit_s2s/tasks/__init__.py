@@ -1,0 +1,1 @@
+"""One LightningModule for each task, beside the code that turns its records into tensors."""

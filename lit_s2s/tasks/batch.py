@@ -1,0 +1,58 @@
+"""What flows between a record and a loss: examples, batches and outputs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from lit_s2s.data.record import Record
+from lit_s2s.nn.packing import Movable, Packed
+
+OUTPUTS = ("loss", "logits", "last_hidden_state", "hidden_states")
+PASS_TOKENS = 16_384  # the most that go through the encoder at once when nothing is being learned
+
+
+@dataclass
+class Example:
+    """A tokenized record."""
+
+    record: Record
+    tokens: int  # how many go through the encoder
+    count: int  # how many the loss sums over
+
+
+E = TypeVar("E", bound=Example)
+
+
+@dataclass
+class Batch(Movable, Generic[E]):
+    examples: tuple[E, ...]
+    inputs: list[Packed]  # one for each pass through the encoder
+    # Our loaders set these. With any other loader the loss is this batch's own mean.
+    scale: float | None = None  # turns this batch's loss sum into its share of the optimizer step's mean
+    step_tokens: int = 0  # over all devices
+    filler: bool = False  # it only keeps an idle rank in step, and counts for nothing
+
+    @property
+    def count(self) -> int:
+        return sum(example.count for example in self.examples)
+
+
+class Outputs(dict[str, Any]):
+    """The outputs that were asked for, by key or attribute. As attributes, the others are None."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in OUTPUTS:
+            raise AttributeError(name)
+        return self.get(name)
+
+
+def runs(lengths: Sequence[int], size: int) -> Iterator[slice]:
+    """Cut a sequence into runs of at most ``size`` items and, unless one item is longer, ``PASS_TOKENS`` tokens."""
+    start = tokens = 0
+    for index, length in enumerate(lengths):
+        if index - start == size or (index > start and tokens + length > PASS_TOKENS):
+            yield slice(start, index)
+            start, tokens = index, 0
+        tokens += length
+    if lengths:
+        yield slice(start, len(lengths))

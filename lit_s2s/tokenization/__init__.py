@@ -1,0 +1,1 @@
+"""Text to ids with offsets, and back. No torch."""

@@ -1,0 +1,83 @@
+"""Splits text into words before WordPiece, with jieba or any function."""
+
+import logging
+import pkgutil
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+from lit_s2s.errors import InputError
+
+Splitter = Callable[[str], Iterable[str]]
+
+_USER_ENTRY = re.compile(r"(.+?)(?: +(\d+))?(?: +[a-z]+)?")  # jieba's "word [frequency] [part of speech]"
+
+
+class WordSplitter:
+    """A splitter held by name, so that it pickles and can be saved; the function is found again on first use."""
+
+    def __init__(self, name: str, user_words: Sequence[str] = ()) -> None:
+        if user_words and name != "jieba":
+            raise InputError("tokenizer.user_dict is a jieba dictionary. Set tokenizer.pre_tokenize=jieba.")
+        self.name = name
+        self.user_words = list(user_words)
+
+    @classmethod
+    def name_of(cls, splitter: str | Splitter) -> str:
+        if isinstance(splitter, str):
+            return splitter
+        name = f"{getattr(splitter, '__module__', 'builtins')}:{getattr(splitter, '__qualname__', '<object>')}"
+        if "<" in name or _import(name) != splitter:
+            raise InputError(
+                f"pre_tokenize={splitter!r} has no import path, so a saved model could not find it again. "
+                "Wrap it in a function at the top level of a module."
+            )
+        return name
+
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        """Word spans that cover the whole text: whatever the splitter leaves out becomes a word of its own."""
+        cuts = [0]
+        for word in self._split(text):
+            start = text.find(word, cuts[-1]) if isinstance(word, str) else -1
+            if start < 0:
+                raise InputError(
+                    f"tokenizer.pre_tokenize={self.name} returned {word!r}, which does not come next in "
+                    f"{text[:40]!r}. It must return pieces of its input, unchanged and in order."
+                )
+            cuts += [start, start + len(word)]
+        return [(start, end) for start, end in zip(cuts, [*cuts[1:], len(text)], strict=True) if start < end]
+
+    @cached_property
+    def _split(self) -> Splitter:
+        return _jieba(self.user_words) if self.name == "jieba" else _import(self.name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"name": self.name, "user_words": self.user_words}
+
+
+def _import(name: str) -> Splitter:
+    try:
+        function = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(
+            f"tokenizer.pre_tokenize={name} cannot be imported ({error}). "
+            "Give jieba, or package.module.function with that module on PYTHONPATH."
+        ) from None
+    if not callable(function):
+        raise InputError(f"tokenizer.pre_tokenize={name} is not a function. Name one from str to list[str].")
+    return function
+
+
+def _jieba(user_words: Sequence[str]) -> Splitter:
+    import jieba
+
+    jieba.setLogLevel(logging.WARNING)
+    segmenter = jieba.Tokenizer()  # our own, so that user words reach no other tokenizer
+    with tempfile.TemporaryDirectory() as private:  # jieba would unmarshal a cache that anyone can write in /tmp
+        segmenter.tmp_dir = private
+        segmenter.initialize()
+    for entry in filter(None, map(_USER_ENTRY.fullmatch, user_words)):
+        segmenter.add_word(entry[1], int(entry[2]) if entry[2] else None)
+    return lambda text: segmenter.cut(text, HMM=False)

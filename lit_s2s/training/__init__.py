@@ -1,0 +1,1 @@
+"""The data module, the batch plan, callbacks, and whole runs."""

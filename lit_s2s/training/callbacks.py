@@ -1,0 +1,110 @@
+"""What a run writes as it goes, and what keeps it repeatable."""
+
+import math
+import os
+import shutil
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+import torch
+from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+
+from lit_s2s.errors import InputError, log
+from lit_s2s.settings import check_range
+from lit_s2s.storage.atomic import replacing
+from lit_s2s.tasks.loading import Task
+
+LAST = "last.ckpt"
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckpointSettings:
+    every_n_train_steps: int | None = None  # as well as at the end of each epoch
+    keep: int = 1
+    monitor: str | None = None
+    patience: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("every_n_train_steps", "keep", "patience"):
+            check_range(f"checkpoint.{name}", getattr(self, name), 1)
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    """Lightning's own goes through the system's temporary folder, from which a move may be a slow, partial copy."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        with replacing(Path(path)) as draft:
+            torch.save(checkpoint, draft)
+
+
+class RecentCheckpoints(Checkpoint):
+    """Keeps the newest checkpoints. ``last.ckpt`` is a hard link to the newest, so it takes no room."""
+
+    def __init__(self, folder: Path, settings: CheckpointSettings) -> None:
+        self.folder, self.settings = folder, settings
+
+    def on_train_batch_end(self, trainer: Trainer, task: LightningModule, outputs: Any, batch: Any, index: int) -> None:
+        if trainer.global_step == trainer.max_steps:
+            trainer.should_stop = True  # Lightning then validates, although the epoch is not over
+        every, stepped = self.settings.every_n_train_steps, (index + 1) % trainer.accumulate_grad_batches == 0
+        ends_epoch = index + 1 == trainer.num_training_batches or trainer.should_stop  # saved after its validation
+        if every and stepped and trainer.global_step % every == 0 and not ends_epoch:
+            self._save(trainer)
+
+    def on_train_epoch_end(self, trainer: Trainer, task: LightningModule) -> None:
+        self._save(trainer)
+
+    def _save(self, trainer: Trainer) -> None:
+        path = self.folder / f"step-{trainer.global_step:08}.ckpt"
+        trainer.save_checkpoint(path, weights_only=False)
+        if trainer.is_global_zero:
+            with replacing(self.folder / LAST) as draft:
+                try:
+                    os.link(path, draft)
+                except OSError:  # a file system with no hard links
+                    shutil.copyfile(path, draft)
+            for old in sorted(self.folder.glob("step-*.ckpt"))[: -self.settings.keep]:
+                old.unlink()
+
+
+class BestModel(Callback):
+    """Writes the model folder whenever validation is at least as good as it has been."""
+
+    def __init__(self, folder: Path, monitor: str, mode: str) -> None:
+        self.folder, self.monitor, self.sign = folder, monitor, 1 if mode == "max" else -1
+        self.best: dict[str, Any] = {}
+
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        if trainer.sanity_checking:
+            return
+        task = cast(Task, module)
+        scores = task.scores
+        if not math.isfinite(scores["loss"]):
+            raise InputError(f"The loss is {scores['loss']} at step {trainer.global_step}. Lower optim.lr.")
+        is_best = not self.best or self.sign * (scores[self.monitor] - self.best["scores"][self.monitor]) >= 0
+        if is_best:
+            self.best = {"scores": scores, "notes": task.score_notes}
+            task.save(self.folder)
+        shown = ", ".join(f"{name} {scores[name]:.4f}" for name in dict.fromkeys(("loss", self.monitor)))
+        log.info("Step %d: validation %s%s", trainer.global_step, shown, " (best so far)" * is_best)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.best
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.best = state if self.monitor in state["scores"] else {}
+
+
+class SeededDropout(Callback):
+    """Seeds each batch from its place in the run, so that a resumed run draws what an unbroken one would."""
+
+    def __init__(self, seed: int) -> None:
+        self.seed = seed
+
+    def on_train_batch_start(self, trainer: Trainer, task: LightningModule, batch: Any, index: int) -> None:
+        part = index % trainer.accumulate_grad_batches
+        torch.manual_seed(zlib.crc32(repr((self.seed, trainer.global_step, part, trainer.global_rank)).encode()))

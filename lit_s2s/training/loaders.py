@@ -1,0 +1,76 @@
+"""Loaders that shard themselves. They are not DataLoaders, so Lightning adds no sampler and pads no data."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from lightning import Trainer
+
+from lit_s2s.tasks.batch import Batch, Example, runs
+from lit_s2s.training.plan import deal, global_batches
+
+Collate = Callable[[Sequence[Any]], Batch[Any]]
+
+
+class TrainLoader:
+    """This rank's share of each global batch, in as many parts as there are accumulation steps."""
+
+    def __init__(
+        self, examples: Sequence[Example], collate: Collate, batch_size: int, seed: int, trainer: Trainer
+    ) -> None:
+        self.examples = examples
+        self.collate = collate
+        self.batch_size = batch_size
+        self.seed = seed
+        self.trainer = trainer
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.examples) / self.batch_size) * self.trainer.accumulate_grad_batches
+
+    def __iter__(self) -> Iterator[Batch[Any]]:
+        # A generator, so this runs at the first batch, by which time Lightning has restored a resumed run's place.
+        trainer = self.trainer
+        parts, ranks = trainer.accumulate_grad_batches, trainer.world_size
+        epoch = trainer.fit_loop.epoch_progress.current.processed
+        steps_done = trainer.fit_loop.epoch_loop.batch_progress.current.completed // parts
+        for indices in global_batches(len(self.examples), self.batch_size, self.seed, epoch)[steps_done:]:
+            step = [self.examples[index] for index in indices]
+            lengths = [example.tokens for example in step]
+            # Lightning divides by the parts and DDP by the ranks; what is left is the mean over the whole step.
+            scale = parts * ranks / max(sum(example.count for example in step), 1)
+            for hand in deal(lengths, parts * ranks)[trainer.global_rank :: ranks]:
+                batch = self.collate([step[index] for index in hand]) if hand else _filler(step, self.collate)
+                yield replace(batch, scale=scale if hand else 0.0, step_tokens=sum(lengths))
+
+    # The trainer's own counters say where to resume. These two tell Lightning that resuming is safe.
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        pass
+
+
+class EvalLoader:
+    """Each record exactly once. Batches are cut in input order whatever the device count, then dealt in turn."""
+
+    def __init__(self, examples: Sequence[Example], collate: Collate, batch_size: int, trainer: Trainer) -> None:
+        self.examples = examples
+        self.collate = collate
+        parts = list(runs([example.tokens for example in examples], batch_size))
+        self.parts = parts[trainer.global_rank :: trainer.world_size]
+        self.rounds = math.ceil(len(parts) / trainer.world_size)
+
+    def __len__(self) -> int:
+        return self.rounds
+
+    def __iter__(self) -> Iterator[Batch[Any]]:
+        for part in self.parts:
+            yield self.collate(self.examples[part])
+        if len(self.parts) < self.rounds:  # a rank with no batch would skip the loop, and the others would wait for it
+            yield _filler(self.examples, self.collate)
+
+
+def _filler(examples: Sequence[Example], collate: Collate) -> Batch[Any]:
+    return replace(collate([min(examples, key=lambda example: example.tokens)]), filler=True)
