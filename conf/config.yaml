@@ -41,6 +41,7 @@ optim:
   layer_decay: 1.0
   freeze_layers: null
   fgm: 0.0
+  ema: 0.0
 
 trainer:
   accelerator: auto

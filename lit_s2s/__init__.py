@@ -8,22 +8,30 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lit_s2s.errors import InputError as InputError
+    from lit_s2s.metrics.entities import EntityScores as EntityScores
+    from lit_s2s.metrics.entities import TokenF1 as TokenF1
     from lit_s2s.metrics.text import Bleu as Bleu
     from lit_s2s.metrics.text import ExactMatch as ExactMatch
     from lit_s2s.metrics.text import Rouge as Rouge
+    from lit_s2s.nn.crf import CRF as CRF
     from lit_s2s.storage.pretrained import load_encoder as load_encoder
     from lit_s2s.tasks.loading import load as load
+    from lit_s2s.tasks.ner import NerModule as NerModule
     from lit_s2s.tasks.seq2seq import Seq2SeqModule as Seq2SeqModule
     from lit_s2s.tokenization.loading import load_tokenizer as load_tokenizer
     from lit_s2s.training.datamodule import TextDataModule as TextDataModule
 
 _HOMES = {
     "Bleu": "metrics.text",
+    "CRF": "nn.crf",
+    "EntityScores": "metrics.entities",
     "ExactMatch": "metrics.text",
     "InputError": "errors",
+    "NerModule": "tasks.ner",
     "Rouge": "metrics.text",
     "Seq2SeqModule": "tasks.seq2seq",
     "TextDataModule": "training.datamodule",
+    "TokenF1": "metrics.entities",
     "load": "tasks.loading",
     "load_encoder": "storage.pretrained",
     "load_tokenizer": "tokenization.loading",

@@ -13,7 +13,7 @@ from lit_s2s.data import RECORD_TYPES
 from lit_s2s.data.files import find_files
 from lit_s2s.data.reading import Reader
 from lit_s2s.decoding.settings import DecodeSettings
-from lit_s2s.errors import InputError
+from lit_s2s.errors import InputError, log
 
 if TYPE_CHECKING:
     from lit_s2s.tasks.loading import Task
@@ -52,7 +52,13 @@ def evaluate(options: Namespace) -> None:
 
 def inspect(options: Namespace) -> None:
     reader = Reader(RECORD_TYPES[options.task], **_reading(options))
-    records = reader.read(options.file)
+    try:
+        records = reader.read(options.file)
+    except InputError:
+        if not reader.is_unlabelled(options.file):
+            raise
+        log.warning("%s has no labels, so it serves for predict only.", options.file)
+        records = reader.read(options.file, labelled=False)
     reader.notices.report()
     if options.records:
         sys.stdout.writelines(json_line(record.to_json()) + "\n" for record in records)

@@ -9,7 +9,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -29,31 +29,56 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf" / "config.yaml").is_file() else _PACKAGE.parent / "conf"
 
 
+class Job(NamedTuple):
+    config: dict[str, Any]
+    overrides: list[str]
+    is_swept: bool
+
+
 def launch(arguments: list[str]) -> None:
     if _HANDOVER in os.environ:
         run_job(json.loads(os.environ[_HANDOVER]))
         return
+    jobs = _compose(arguments)
+    if len(jobs) == 1 and not jobs[0].is_swept:
+        _check_free(jobs[0].config)
+        os.environ[_HANDOVER] = json.dumps(jobs[0].config)
+        try:
+            run_job(jobs[0].config)
+        finally:
+            del os.environ[_HANDOVER]
+    else:
+        _sweep(jobs)
+
+
+def _sweep(jobs: list[Job]) -> None:
+    """Each job gets a new process: Lightning's ranks and process group would carry over from one to the next."""
+    for job in jobs:
+        _check_free(job.config)
+    failed = []
+    for job in jobs:
+        log.info("Job %s: %s", job.config["output_dir"], " ".join(override.lstrip("+") for override in job.overrides))
+        environment = {**os.environ, _HANDOVER: json.dumps(job.config)}
+        if subprocess.run([sys.executable, "-m", "lit_s2s", "train"], env=environment, check=False).returncode:
+            failed.append(job.config["output_dir"])
+    if failed:
+        raise InputError(f"These jobs of the sweep failed, for the reasons above: {', '.join(failed)}.")
+
+
+def _compose(arguments: list[str]) -> list[Job]:
+    composed: list[tuple[Any, list[str], str | None]] = []
+
+    def keep(config: DictConfig) -> None:
+        OmegaConf.resolve(config)  # while Hydra's resolvers know which job this is
+        state = HydraConfig.get()
+        folder = str(Path(state.sweep.dir, state.sweep.subdir)) if state.mode == RunMode.MULTIRUN else None
+        composed.append((config, list(state.overrides.task), folder))
+
     typed = sys.argv
-    jobs: list[dict[str, Any]] = []
-    failed: list[str] = []
-
-    def on_composed(composed: DictConfig) -> None:
-        hydra_config = HydraConfig.get()
-        config = resolve(composed, list(hydra_config.overrides.task))
-        if hydra_config.mode != RunMode.MULTIRUN:
-            jobs.append(config)
-            return
-        config["output_dir"] = str(Path(hydra_config.sweep.dir, hydra_config.sweep.subdir))
-        _check_free(config)
-        log.info("Job %s: %s", config["output_dir"], " ".join(o.lstrip("+") for o in hydra_config.overrides.task))
-        command = [sys.executable, "-m", "lit_s2s", "train"]
-        if subprocess.run(command, env={**os.environ, _HANDOVER: json.dumps(config)}, check=False).returncode:
-            failed.append(config["output_dir"])
-
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises, and we word the message
     sys.argv = [typed[0], *rewrite(arguments)]
     try:
-        hydra.main(str(CONF), "config", version_base="1.3")(on_composed)()
+        hydra.main(str(CONF), "config", version_base="1.3")(keep)()
     except MissingConfigException as error:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
         remedy = suggest(name, error.options, f"{group}=") if error.options else "Check the path."
@@ -63,13 +88,11 @@ def launch(arguments: list[str]) -> None:
         raise InputError(f"{cause}. Settings are written key=value; --help lists them.") from None
     finally:
         sys.argv = typed
-    if failed:
-        raise InputError(f"These jobs of the sweep failed, for the reasons above: {', '.join(failed)}.")
-    for config in jobs:
-        _check_free(config)
         HydraConfig.instance().cfg = None  # or Lightning would add Hydra's arguments to the other ranks' command
-        os.environ[_HANDOVER] = json.dumps(config)
-        run_job(config)
+    return [
+        Job(resolve(config, overrides) | ({"output_dir": folder} if folder else {}), overrides, folder is not None)
+        for config, overrides, folder in composed
+    ]
 
 
 def resolve(composed: DictConfig, overrides: list[str]) -> dict[str, Any]:

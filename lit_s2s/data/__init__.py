@@ -1,6 +1,7 @@
 """Files to records. No torch."""
 
+from lit_s2s.data.ner import Document
 from lit_s2s.data.record import Record
 from lit_s2s.data.seq2seq import Pair
 
-RECORD_TYPES: dict[str, type[Record]] = {record.task: record for record in (Pair,)}
+RECORD_TYPES: dict[str, type[Record]] = {record.task: record for record in (Pair, Document)}

@@ -108,7 +108,7 @@ def _detect_encoding(content: bytes) -> str:
             return encoding
     head = content[:65536]
     for encoding in ("utf-16-le", "utf-16-be") if b"\0" in head else ():
-        if "\n" in (text := head.decode(encoding, errors="replace")) and "\0" not in text:
+        if re.search("[\r\n]", text := head.decode(encoding, errors="replace")) and "\0" not in text:
             return encoding
     try:
         content.decode("utf-8")

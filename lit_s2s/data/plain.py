@@ -33,7 +33,7 @@ def _read_parallel(file: TextFile, request: Request) -> Iterator[Row]:
             (file if len(sources) > shared else other).at(shared + 1),
         )
     for number, (source, target) in enumerate(zip(sources, targets, strict=False), 1):
-        yield Row({"source": source.strip(), "target": target.strip()}, file.at(number))
+        yield Row({"source": source.strip(), "target": target.strip()}, file.at(number), by_role=True)
 
 
 def _read_lines(file: TextFile, request: Request) -> Iterator[Row]:
@@ -46,7 +46,7 @@ def _read_lines(file: TextFile, request: Request) -> Iterator[Row]:
     role = next(iter(request.roles))
     for number, line in enumerate(file.lines, 1):
         if not request.labelled:
-            yield Row({role: line}, file.at(number))
+            yield Row({role: line}, file.at(number), by_role=True)
 
 
 PARALLEL = Format(lambda file, request: request.labelled and partner(file.path) is not None, _read_parallel)

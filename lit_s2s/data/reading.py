@@ -3,7 +3,7 @@
 import os
 import random
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -48,6 +48,12 @@ class Reader(Generic[R]):
         if labelled and not records:
             raise InputError("there are no records in it. Give at least one labelled record.", name)
         return records
+
+    def is_unlabelled(self, path: str) -> bool:
+        """Whether no record of these files has more than an input and an id, as in a blind test set."""
+        request, role = self._request(True), next(iter(self.record_type.roles))
+        names = {name for row in replace(self)._file_rows(find_files([path]), True) for name in row.fields}
+        return "id" in names and len(names) == 2 and role in request.match(list(names))
 
     def parse(self, items: Sequence[Any], *, labelled: bool) -> list[R]:
         """Records from dicts, or from bare input texts."""

@@ -15,6 +15,7 @@ class Row(NamedTuple):
 
     fields: dict[str, Any]
     place: Place
+    by_role: bool = False  # the format has settled the roles already
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,8 @@ class Record(ABC):
 
 def take_roles(row: Row, request: Request, needed: Sequence[str]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Split a row into its values by role and its other fields."""
+    if row.by_role:
+        return row.fields, {}
     names = request.match(list(row.fields))
     for role in needed:
         if role not in names:

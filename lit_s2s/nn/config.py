@@ -46,6 +46,8 @@ class EncoderConfig:
     @classmethod
     def read(cls, architecture: str, stored: Mapping[str, Any], overrides: Mapping[str, Any]) -> "EncoderConfig":
         """A checkpoint's settings, less those of other tools, under the user's, of which each must be known."""
+        if stored.get("position_embedding_type", "absolute").startswith("relative_key"):
+            raise InputError("This checkpoint has learned relative positions, which we lack. Choose another.")
         known = {field.name for field in fields(cls)}
         values = {name: value for name, value in stored.items() if name in known and value is not None}
         return build(cls, {"positions": POSITIONS_OF[architecture], **values, **overrides}, "model.config")

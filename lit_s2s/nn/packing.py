@@ -63,6 +63,13 @@ class Ragged(Movable):
         rows = F.pad(rows, [0, 0] * (rows.dim() - 1) + [0, 1])  # padding points at this extra row of zeros
         return rows.index_select(0, self.index.flatten()).unflatten(0, self.index.shape)
 
+    def places(self, rows: int) -> tuple[Tensor, Tensor]:
+        """For each row, its position in its sequence and the rows left from there, itself included."""
+        lengths = self.mask.sum(1)
+        ends = lengths.cumsum(0).repeat_interleave(lengths, output_size=rows)
+        remaining = ends - torch.arange(rows, device=ends.device)
+        return lengths.repeat_interleave(lengths, output_size=rows) - remaining, remaining
+
 
 @dataclass
 class Packed(Movable):

@@ -37,8 +37,8 @@ class Weights:
         self.file = file
         self.tensors = {_normalize(name): tensor for name, tensor in tensors.items()}
         self._is_ours = any(name.startswith(("encoder.layers.", "encoder.model.")) for name in self.tensors)
-        if "cls.predictions.decoder.bias" in self.tensors:  # a tied pair is saved under either name
-            self.tensors.setdefault("cls.predictions.bias", self.tensors["cls.predictions.decoder.bias"])
+        if "cls.predictions.decoder.bias" in self.tensors:  # where a file has both, this is the one in use
+            self.tensors["cls.predictions.bias"] = self.tensors["cls.predictions.decoder.bias"]
 
     def __contains__(self, name: str) -> bool:
         return all(origin in self.tensors for origin in self._origins(name))
@@ -52,7 +52,7 @@ class Weights:
                     "model.config describe them.",
                     self.file,
                 )
-        return torch.cat([self.tensors[origin] for origin in origins])
+        return torch.cat([self.tensors[origin] for origin in origins]) if origins[1:] else self.tensors[origins[0]]
 
     def has_untied_head(self) -> bool:
         name = "lm_head.words.weight"

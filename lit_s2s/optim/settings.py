@@ -16,8 +16,10 @@ class OptimSettings:
     layer_decay: float = 1.0  # each layer learns at this share of the rate of the layer above
     freeze_layers: int | None = None  # 0 freezes the embeddings; n, the lowest n layers too
     fgm: float = 0.0  # the length of each sequence's adversarial step
+    ema: float = 0.0  # the decay of a moving average of the weights
 
     def __post_init__(self) -> None:
         for name in ("lr", "weight_decay", "warmup", "head_lr", "freeze_layers", "fgm"):
             check_range(f"optim.{name}", getattr(self, name), 0)
         check_range("optim.layer_decay", self.layer_decay, 0, 1)
+        check_range("optim.ema", self.ema, 0, 1)

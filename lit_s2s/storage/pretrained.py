@@ -10,12 +10,13 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
-from torch import Tensor
+from torch import Tensor, nn
 
 from lit_s2s import hub
 from lit_s2s.errors import InputError
 from lit_s2s.nn.config import POSITIONS_OF, EncoderConfig
 from lit_s2s.nn.encoder import Encoder
+from lit_s2s.nn.foreign import TransformersEncoder
 from lit_s2s.nn.weights import Weights
 from lit_s2s.storage.model_folder import check_version
 
@@ -58,15 +59,15 @@ class Pretrained:
 
 
 def build_encoder(
-    source: Pretrained | None, architecture: str, overrides: Mapping[str, Any], tokens: int | None = None
-) -> Encoder:
+    source: Pretrained | None, architecture: str, overrides: Mapping[str, Any], tokens: int = 0
+) -> Encoder | TransformersEncoder:
     """An encoder with the weights of ``source``, or a new one of ``architecture``, with room for ``tokens`` ids."""
     architecture, stored = (source.architecture, source.config) if source else (architecture, {})
+    if isinstance(rows := overrides.get("vocab_size"), int) and rows < tokens:
+        raise InputError(f"model.config.vocab_size is below the tokenizer's {tokens} tokens. Leave it out.")
     if architecture not in POSITIONS_OF:
-        raise InputError(f"This is a {architecture} model. Choose a BERT, NEZHA or RoFormer checkpoint.")
-    if tokens is not None:
-        if overrides.get("vocab_size", tokens) < tokens:
-            raise InputError(f"model.config.vocab_size is below the tokenizer's {tokens} tokens. Leave it out.")
+        return _build_foreign(source, architecture, stored or {"vocab_size": tokens}, overrides, tokens)
+    if tokens:
         stored = {**stored, "vocab_size": max(stored.get("vocab_size", 0), tokens)}
     config = EncoderConfig.read(architecture, stored, overrides)
     if source is None:
@@ -78,10 +79,23 @@ def build_encoder(
     return encoder
 
 
-def load_encoder(name: str | os.PathLike[str], **config: Any) -> Encoder:
+def _build_foreign(
+    source: Pretrained | None, architecture: str, stored: Mapping[str, Any], overrides: Mapping[str, Any], tokens: int
+) -> TransformersEncoder:
+    config = TransformersEncoder.configure(architecture, stored, overrides)
+    if source and not source.is_ours:
+        return TransformersEncoder(config, hub.locate(source.name, weights=True), tokens)
+    encoder = TransformersEncoder(config, None, tokens)
+    if source:
+        source.weights.fill(encoder, "encoder")
+    return encoder
+
+
+def load_encoder(name: str | os.PathLike[str], **config: Any) -> nn.Module:
     """The encoder of a hub id or a folder, in eval mode. Keywords override its architecture settings."""
     source = Pretrained(name)
-    return build_encoder(source, source.architecture, config).eval()
+    encoder = build_encoder(source, source.architecture, config)
+    return (encoder if isinstance(encoder, Encoder) else encoder.model).eval()
 
 
 def read_torch_file(file: Path) -> dict[str, Any]:

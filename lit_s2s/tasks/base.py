@@ -1,102 +1,37 @@
-"""What all tasks share: building from data and a checkpoint, the exact loss, evaluation, prediction and saving."""
+"""The Lightning steps that all tasks share: a loss and scores that do not depend on the device count."""
 
-import json
 import os
 import warnings
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from abc import abstractmethod
+from typing import Any, ClassVar
 
-import torch
-from lightning import LightningModule
+from lightning import Callback
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
-from torch import Tensor, nn
+from torch import Tensor
 from torchmetrics import SumMetric
 
-from lit_s2s.data.reading import Reader
-from lit_s2s.data.record import Record
-from lit_s2s.errors import InputError, Notices, Place, suggest
 from lit_s2s.metrics.loss import MeanLoss
-from lit_s2s.nn.packing import Tokens, pack
-from lit_s2s.optim.adamw import Rated, build_optimizer, build_schedule, freeze
-from lit_s2s.optim.settings import OptimSettings
-from lit_s2s.settings import build, check_range
-from lit_s2s.storage.model_folder import FORMAT_VERSION, check_version, write_model
-from lit_s2s.storage.pretrained import Pretrained, build_encoder
+from lit_s2s.optim.adamw import Rated, build_optimizer, build_schedule
+from lit_s2s.optim.averaging import MovingAverage
 from lit_s2s.tasks.adversarial import with_adversary
-from lit_s2s.tasks.batch import OUTPUTS, Batch, E, Outputs, runs
-from lit_s2s.tokenization.loading import TokenizerSettings
-from lit_s2s.tokenization.tokenizer import Encoding, Tokenizer
-
-R = TypeVar("R", bound=Record)
-B = TypeVar("B", bound=Batch[Any])
-Inputs = str | Sequence[str | dict[str, Any]]
+from lit_s2s.tasks.batch import E
+from lit_s2s.tasks.model import B, R, TextModel
 
 
-class TaskModule(LightningModule, ABC, Generic[R, E, B]):
-    """The base of every task.
+class TaskModule(TextModel[R, E, B]):
+    """The base of every task. ``TextModel`` has the arguments."""
 
-    Args:
-        pretrained: A hub id, a folder, or None to start from scratch.
-        architecture: What to build from scratch. A checkpoint names its own.
-        config: Architecture settings that replace the checkpoint's.
-        tokenizer: The keys of the ``tokenizer`` config group.
-        optim: The keys of the ``optim`` config group.
-        max_length: The most tokens of input in one sequence, special tokens included.
-    """
-
-    record_type: ClassVar[type[Record]]
     metric_names: ClassVar[tuple[str, ...]]  # the first defines "best"
 
-    def __init__(
-        self,
-        pretrained: str | os.PathLike[str] | None,
-        *,
-        architecture: str = "bert",
-        config: dict[str, Any] | None = None,
-        tokenizer: dict[str, Any] | None = None,
-        optim: dict[str, Any] | None = None,
-        max_length: int | None = None,
-    ) -> None:
-        super().__init__()
-        self.pretrained = None if pretrained is None else os.fspath(pretrained)
-        self.architecture = architecture
-        self.overrides = dict(config or {})
-        self.tokenizer_settings = build(TokenizerSettings, tokenizer or {}, "tokenizer")
-        self.optim = build(OptimSettings, optim or {}, "optim")
-        self.max_length = max_length
+    def __init__(self, pretrained: str | os.PathLike[str] | None, **shared: Any) -> None:
+        super().__init__(pretrained, **shared)
         self.train_loss, self.eval_loss, self.eval_count = MeanLoss(), MeanLoss(), SumMetric()
         self.scores: dict[str, float] = {}  # of the latest evaluation
         self.score_notes: dict[str, str] = {}  # how they were counted
-        self._tokenizer: Tokenizer | None = None
-
-    # What a task defines.
-
-    @abstractmethod
-    def build_head(self, source: Pretrained | None) -> None:
-        """Add the layers on top of ``self.encoder``."""
 
     @abstractmethod
     def head_rates(self) -> list[Rated]:
         """The parameters of those layers, with their learning rates."""
-
-    @abstractmethod
-    def to_examples(self, records: Sequence[R], notices: Notices) -> list[E]: ...
-
-    @abstractmethod
-    def to_batch(self, examples: Sequence[E]) -> B: ...
-
-    @abstractmethod
-    def loss_sum(self, hidden: Tensor, batch: B) -> Tensor:
-        """The loss summed over ``batch.count`` tokens, from the ``[wanted, hidden]`` vectors."""
-
-    @abstractmethod
-    def logits(self, hidden: Tensor, batch: B) -> Tensor: ...
-
-    @abstractmethod
-    def predict_batch(self, batch: B) -> list[dict[str, Any]]: ...
 
     @abstractmethod
     def update_scores(self, hidden: Tensor, batch: B) -> None: ...
@@ -105,50 +40,8 @@ class TaskModule(LightningModule, ABC, Generic[R, E, B]):
     def finish_scores(self) -> tuple[dict[str, Tensor], dict[str, str]]:
         """The scores over all ranks and notes on how they were counted. It resets the metrics."""
 
-    @abstractmethod
-    def describe(self, prediction: dict[str, Any]) -> str:
-        """A prediction as one line for a person."""
-
-    # Building.
-
-    @property
-    def tokenizer(self) -> Tokenizer:
-        self._tokenizer = self._tokenizer or self.tokenizer_settings.load(self.pretrained)
-        if self._tokenizer is None:
-            raise InputError(
-                "A model from scratch takes its vocabulary from its training data. "
-                "Fit it with a TextDataModule first, or give tokenizer={'path': ...}."
-            )
-        return self._tokenizer
-
-    def adapt(self, records: Sequence[R]) -> None:
-        """Take from the training records whatever is not settled yet. Every rank arrives at the same result."""
-        settings = self.tokenizer_settings
-        texts = (text for record in records for text in record.texts().values())
-        self._tokenizer = self._tokenizer or settings.load(self.pretrained) or settings.build(texts)
-
-    def limit_lengths(self, max_length: int | None, max_target_length: int | None) -> None:
-        """Adopt a data module's limits, so that they are saved with the model."""
-        self.max_length = self.max_length if max_length is None else max_length
-
-    def set_predict_options(self, options: dict[str, Any]) -> None:
-        """Apply the decoding settings of a command, in tasks that have any."""
-        if options:
-            raise InputError(f"A {self.record_type.task} model generates no text. Leave out {', '.join(options)}.")
-
-    def configure_model(self) -> None:
-        if hasattr(self, "encoder"):
-            return
-        check_range("data.max_length", self.max_length, 3)
-        source = Pretrained(self.pretrained) if self.pretrained else None
-        self.encoder = build_encoder(source, self.architecture, self.overrides, len(self.tokenizer))
-        try:
-            self.build_head(source)
-            freeze(self.encoder.stages(), self.optim.freeze_layers)
-        except InputError:
-            del self.encoder  # a second call must not take a half-built model for a whole one
-            raise
-        self.train(self.training)
+    def configure_callbacks(self) -> list[Callback]:
+        return [MovingAverage(self.optim.ema)] if self.optim.ema else []
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         # Lightning cannot clip gradients that a fused optimizer has yet to unscale.
@@ -156,113 +49,6 @@ class TaskModule(LightningModule, ABC, Generic[R, E, B]):
         optimizer = build_optimizer(self.encoder.stages(), self.head_rates(), self.optim, fused=fused)
         schedule = build_schedule(optimizer, self.optim, self.trainer.estimated_stepping_batches)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
-
-    def tokenize(self, texts: Sequence[str], places: Sequence[Place], notices: Notices) -> list[Encoding]:
-        encodings, unknown = self.tokenizer.encode_batch(texts), self.tokenizer.unk_id
-        if unknown is not None:
-            counts = [encoding.ids.count(unknown) for encoding in encodings]
-            if any(counts):
-                share = sum(counts) / sum(len(encoding.ids) for encoding in encodings)
-                first = next(place for place, count in zip(places, counts, strict=True) if count)
-                notices.add(f"{self.tokenizer.specials['unk']} tokens, {share:.2%} of all", first, sum(counts))
-        return encodings
-
-    # Running the network.
-
-    def collate(self, records: Sequence[str | dict[str, Any]]) -> B:
-        """A batch from dicts or texts, for calling the module directly or as a DataLoader's ``collate_fn``."""
-        reader: Reader[Any] = Reader(self.record_type)
-        return self.to_batch(self._examples(reader, reader.parse(records, labelled=reader.has_labels(records))))
-
-    def encode(self, batch: B) -> Tensor:
-        return torch.cat([self.encoder.encode(packed) for packed in batch.inputs])  # [wanted, hidden]
-
-    def forward(self, batch: B | Sequence[str | dict[str, Any]], outputs: Sequence[str] = ("loss",)) -> Outputs:
-        """Compute the named outputs and no others. Hidden states are ``[sequences, length, hidden]``, zero-padded."""
-        names = [outputs] if isinstance(outputs, str) else outputs
-        for name in names:
-            if name not in OUTPUTS:
-                raise InputError(f"There is no output {name!r}. {suggest(name, OUTPUTS)}")
-        ready: B = (batch if isinstance(batch, Batch) else self.collate(batch)).to(self.device)  # type: ignore[assignment]
-        result = Outputs()
-        if "last_hidden_state" in names or "hidden_states" in names:
-            passes = [self.encoder.states(packed, every="hidden_states" in names) for packed in ready.inputs]
-            hidden = torch.cat([states[-1][p.wanted] for states, p in zip(passes, ready.inputs, strict=True)])
-            lengths = [length for packed in ready.inputs for length in packed.sequences.mask.sum(1).tolist()]
-            result["hidden_states"] = tuple(
-                nn.utils.rnn.pad_sequence(list(torch.cat(stage).split(lengths)), batch_first=True)
-                for stage in zip(*passes, strict=True)
-            )
-            result["last_hidden_state"] = result["hidden_states"][-1]
-        else:
-            hidden = self.encode(ready)
-        if "loss" in names:
-            if not ready.count:
-                raise InputError("A loss needs labelled records. Give their labels, or ask for other outputs.")
-            result["loss"] = self.loss_sum(hidden, ready) / ready.count
-        if "logits" in names:
-            result["logits"] = self.logits(hidden, ready)
-        return Outputs({name: result[name] for name in names})
-
-    def predict(self, inputs: Inputs, *, batch_size: int = 32) -> list[dict[str, Any]]:
-        """One dict for each text or record, in order: what ``lit-s2s predict`` writes."""
-        reader: Reader[Any] = Reader(self.record_type)
-        examples = self._examples(reader, reader.parse([inputs] if isinstance(inputs, str) else inputs, labelled=False))
-        parts = runs([example.tokens for example in examples], batch_size)
-        with self._inference():
-            return [row for part in parts for row in self.predict_step(self.to_batch(examples[part]).to(self.device))]
-
-    def embed(
-        self, texts: str | Sequence[str], *, pooling: Literal["mean", "cls"] | None = "mean", batch_size: int = 32
-    ) -> Tensor | list[Tensor]:
-        """``[texts, hidden]``; or, with no pooling, ``[tokens, hidden]`` for each text, special tokens included."""
-        if pooling not in ("mean", "cls", None):
-            raise InputError(f"There is no pooling {pooling!r}. Choose from: 'mean', 'cls', None.")
-        self.configure_model()
-        texts, notices = [texts] if isinstance(texts, str) else texts, Notices()
-        places = [Place(f"text {number}") for number in range(1, len(texts) + 1)]
-        rows = [
-            self.framed(encoding.ids, self.input_limit, "texts", place, notices)
-            for encoding, place in zip(self.tokenize(texts, places, notices), places, strict=True)
-        ]
-        notices.report()
-        vectors: list[Tensor] = []
-        with self._inference():
-            for part in runs([len(row) for row in rows], batch_size):
-                packed = pack([Tokens(row, range(len(row))) for row in rows[part]]).to(self.device)
-                for tokens in self.encoder.encode(packed).split([len(row) for row in rows[part]]):
-                    vectors.append(tokens if pooling is None else (tokens[:1] if pooling == "cls" else tokens).mean(0))
-        if pooling is None:
-            return vectors
-        return torch.stack(vectors) if vectors else torch.empty(0, self.encoder.hidden_size, device=self.device)
-
-    @property
-    def input_limit(self) -> int:
-        wanted = self.max_length or 512
-        return min(wanted, self.encoder.max_length or wanted)
-
-    def framed(self, ids: list[int], limit: int, what: str, place: Place, notices: Notices) -> list[int]:
-        """``[CLS] ids [SEP]``, cut to ``limit`` tokens in all."""
-        notices.add(f"{what} cut to {limit} tokens", place, len(ids) + 2 > limit)
-        return [self.tokenizer.special_id("cls"), *ids[: limit - 2], self.tokenizer.special_id("sep")]
-
-    def _examples(self, reader: Reader[Any], records: Sequence[R]) -> list[E]:
-        self.configure_model()
-        examples = self.to_examples(records, reader.notices)
-        reader.notices.report()
-        return examples
-
-    @contextmanager
-    def _inference(self) -> Iterator[None]:
-        was_training = self.training
-        try:
-            with torch.no_grad():
-                self.eval()
-                yield
-        finally:
-            self.train(was_training)
-
-    # Lightning's steps.
 
     def on_train_start(self) -> None:
         self.train()  # Lightning leaves a module in the mode that it came in, and load() gives eval mode
@@ -276,17 +62,13 @@ class TaskModule(LightningModule, ABC, Generic[R, E, B]):
             total = (clean + attacked) / 2
         else:
             clean = total = loss_of(batch)
-        if not batch.filler:
-            self.train_loss.update(clean.detach(), batch.count)
-        else:
-            self.train_loss.update(0.0, 0)
+        self.train_loss.update(*((0.0, 0) if batch.filler else (clean.detach(), batch.count)))
         return total * (1 / max(batch.count, 1) if batch.scale is None else batch.scale)
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
         trainer = self.trainer
-        if (batch_idx + 1) % trainer.accumulate_grad_batches == 0 and (
-            trainer.global_step % max(trainer.log_every_n_steps, 1) == 0 or trainer.is_last_batch
-        ):
+        stepped = (batch_idx + 1) % trainer.accumulate_grad_batches == 0
+        if stepped and trainer.global_step % max(trainer.log_every_n_steps, 1) == 0:  # type: ignore[attr-defined]
             self._log_agreed({"train/loss": self.train_loss.compute()}, prog_bar=True)
             self.log("train/lr", trainer.optimizers[0].param_groups[0]["lr"])
             self.train_loss.reset()
@@ -301,12 +83,6 @@ class TaskModule(LightningModule, ABC, Generic[R, E, B]):
     def test_step(self, batch: B, batch_idx: int) -> None:
         self.validation_step(batch, batch_idx)
 
-    def predict_step(self, batch: B) -> list[dict[str, Any]]:
-        if batch.filler:
-            return []
-        predictions = zip(batch.examples, self.predict_batch(batch), strict=True)
-        return [example.record.extra | prediction for example, prediction in predictions]
-
     def on_validation_epoch_end(self) -> None:
         self._finish_evaluation("val")
 
@@ -314,7 +90,8 @@ class TaskModule(LightningModule, ABC, Generic[R, E, B]):
         self._finish_evaluation("test")
 
     def _finish_evaluation(self, split: str) -> None:
-        with quiet_when_idle():
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The ``compute`` method")  # a rank that had no records still joins in
             scores, self.score_notes = self.finish_scores()
             scores = {"count": self.eval_count.compute().long(), "loss": self.eval_loss.compute(), **scores}
         self.eval_loss.reset()
@@ -325,42 +102,3 @@ class TaskModule(LightningModule, ABC, Generic[R, E, B]):
     def _log_agreed(self, values: dict[str, Tensor], prog_bar: bool = False) -> None:
         """Log values that every rank already has. Their maximum is exact, where a mean would round."""
         self.log_dict(values, prog_bar=prog_bar, sync_dist=True, reduce_fx="max")
-
-    # Saving.
-
-    def blueprint(self) -> dict[str, Any]:
-        """Constructor arguments that rebuild this very network, given its tokenizer, with no checkpoint or data."""
-        return {
-            "architecture": self.encoder.architecture,
-            "config": self.encoder.settings(),
-            "max_length": self.max_length,
-        }
-
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write a model folder that needs nothing else. Under a Trainer, call it on every rank; one writes."""
-        self.configure_model()
-        if self._trainer is None or self.trainer.is_global_zero:
-            config = {"task": self.record_type.task, **self.blueprint()}
-            write_model(Path(folder).expanduser(), config, self.state_dict(), self.tokenizer)
-
-    def restore(self, saved: Pretrained) -> None:
-        """Take every weight from a folder that ``save`` wrote for this network."""
-        self.configure_model()
-        for name, part in self.named_children():
-            saved.weights.fill(part, name)
-
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        arguments = {"pretrained": None, "tokenizer": {"state": self.tokenizer.state()}, "optim": vars(self.optim)}
-        checkpoint["hyper_parameters"] = json.loads(json.dumps(arguments | self.blueprint()))  # plain values only
-        checkpoint["lit_s2s"] = {"format_version": FORMAT_VERSION, "task": self.record_type.task}
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        check_version(checkpoint.get("lit_s2s", {}).get("format_version", 0), "checkpoint")
-
-
-@contextmanager
-def quiet_when_idle() -> Iterator[None]:
-    """A rank that had no records still joins in computing a metric; torchmetrics would warn of that."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The ``compute`` method of metric")
-        yield

@@ -9,12 +9,13 @@ from lit_s2s.errors import InputError, suggest
 from lit_s2s.storage.model_folder import check_version
 from lit_s2s.storage.pretrained import Pretrained, read_torch_file
 from lit_s2s.tasks.base import TaskModule
+from lit_s2s.tasks.ner import NerModule
 from lit_s2s.tasks.seq2seq import Seq2SeqModule
 from lit_s2s.tokenization.loading import load_tokenizer
 
 Task = TaskModule[Any, Any, Any]
 
-_MODULES: dict[str, type[Task]] = {module.record_type.task: module for module in (Seq2SeqModule,)}
+_MODULES: dict[str, type[Task]] = {module.record_type.task: module for module in (Seq2SeqModule, NerModule)}
 
 
 def module_for(task: str) -> type[Task]:

@@ -17,13 +17,15 @@ from lit_s2s.decoding.settings import DecodeSettings
 from lit_s2s.errors import InputError, Notices, log
 from lit_s2s.metrics.text import Bleu, ExactMatch, Rouge
 from lit_s2s.nn.cache import UniLMDecoder
+from lit_s2s.nn.encoder import Encoder
 from lit_s2s.nn.lm_head import LanguageModelHead
 from lit_s2s.nn.packing import Ragged, Tokens, concatenate, pack
 from lit_s2s.optim.adamw import Rated
 from lit_s2s.settings import build, check_range
 from lit_s2s.storage.pretrained import Pretrained
-from lit_s2s.tasks.base import Inputs, TaskModule
+from lit_s2s.tasks.base import TaskModule
 from lit_s2s.tasks.batch import Batch, Example
+from lit_s2s.tasks.model import Inputs
 
 
 @dataclass
@@ -39,7 +41,7 @@ class PairBatch(Batch[PairExample]):
 
 
 class Seq2SeqModule(TaskModule[Pair, PairExample, PairBatch]):
-    """UniLM on BERT, NEZHA or RoFormer. ``TaskModule`` has the shared arguments.
+    """UniLM on BERT, NEZHA or RoFormer. ``TextModel`` has the shared arguments.
 
     Args:
         max_target_length: The most tokens in a target, the end token included.
@@ -47,6 +49,7 @@ class Seq2SeqModule(TaskModule[Pair, PairExample, PairBatch]):
         decode: The keys of the ``decode`` config group; they become the saved model's defaults.
     """
 
+    encoder: Encoder
     record_type = Pair
     metric_names = ("rougeL", "rouge1", "rouge2", "bleu", "exact_match", "perplexity")
 

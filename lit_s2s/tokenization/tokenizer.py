@@ -65,7 +65,7 @@ class Tokenizer:
         return [Encoding(e.ids, e.offsets) for e in self.backend.encode_batch(texts, add_special_tokens=False)]
 
     def tokenize(self, text: str) -> list[str]:
-        return [self.backend.id_to_token(token) for token in self.encode(text).ids]
+        return [self.backend.id_to_token(token) or "" for token in self.encode(text).ids]
 
     def decode(self, ids: Sequence[int], source: str = "") -> str:
         """Text as a person would type it. Words that occur in ``source`` get their spelling from there."""

@@ -46,17 +46,24 @@ class RecentCheckpoints(Checkpoint):
 
     def __init__(self, folder: Path, settings: CheckpointSettings) -> None:
         self.folder, self.settings = folder, settings
+        self._epoch_is_over = False
 
     def on_train_batch_end(self, trainer: Trainer, task: LightningModule, outputs: Any, batch: Any, index: int) -> None:
         if trainer.global_step == trainer.max_steps:
             trainer.should_stop = True  # Lightning then validates, although the epoch is not over
+        self._epoch_is_over = index + 1 == trainer.num_training_batches
         every, stepped = self.settings.every_n_train_steps, (index + 1) % trainer.accumulate_grad_batches == 0
-        ends_epoch = index + 1 == trainer.num_training_batches or trainer.should_stop  # saved after its validation
-        if every and stepped and trainer.global_step % every == 0 and not ends_epoch:
+        is_due = trainer.should_stop or (every and trainer.global_step % every == 0)
+        if stepped and is_due and not self._epoch_is_over:
+            self._save(trainer)
+
+    def on_validation_end(self, trainer: Trainer, task: LightningModule) -> None:
+        if trainer.should_stop and not self._epoch_is_over:
             self._save(trainer)
 
     def on_train_epoch_end(self, trainer: Trainer, task: LightningModule) -> None:
-        self._save(trainer)
+        if self._epoch_is_over:  # Lightning also ends an epoch that was cut short, and would resume after it
+            self._save(trainer)
 
     def _save(self, trainer: Trainer) -> None:
         path = self.folder / f"step-{trainer.global_step:08}.ckpt"
@@ -96,7 +103,7 @@ class BestModel(Callback):
         return self.best
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.best = state if self.monitor in state["scores"] else {}
+        self.best = state if self.monitor in state["scores"] and self.folder.exists() else {}
 
 
 class SeededDropout(Callback):

@@ -32,7 +32,7 @@ class TrainLoader:
         # A generator, so this runs at the first batch, by which time Lightning has restored a resumed run's place.
         trainer = self.trainer
         parts, ranks = trainer.accumulate_grad_batches, trainer.world_size
-        epoch = trainer.fit_loop.epoch_progress.current.processed
+        epoch = trainer.fit_loop.epoch_progress.current.processed  # type: ignore[attr-defined]
         steps_done = trainer.fit_loop.epoch_loop.batch_progress.current.completed // parts
         for indices in global_batches(len(self.examples), self.batch_size, self.seed, epoch)[steps_done:]:
             step = [self.examples[index] for index in indices]

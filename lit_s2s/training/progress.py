@@ -65,7 +65,7 @@ class Progress(ProgressBar):
         self._advance(index + 1)
 
     on_test_batch_end = on_predict_batch_end = on_validation_batch_end  # type: ignore[assignment]
-    on_test_end = on_predict_end = on_validation_end
+    on_test_end = on_predict_end = on_validation_end  # type: ignore[assignment]
 
     def on_exception(self, trainer: Trainer, task: LightningModule, exception: BaseException) -> None:
         while self._bars:

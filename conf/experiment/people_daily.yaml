@@ -1,0 +1,20 @@
+# @package _global_
+# People, places and organisations in the People's Daily corpus.
+defaults:
+  - override /task: ner
+  - override /model: bert
+
+data:
+  train: ${data_dir}/people_daily/*.train
+  val: ${data_dir}/people_daily/example.dev
+  batch_size: 16
+  max_length: 512
+
+optim:
+  lr: 8e-5
+  head_lr: 1e-3
+  layer_decay: 0.9
+  warmup: 0.05
+
+trainer:
+  max_epochs: 1

@@ -1,0 +1,114 @@
+"""Column files: one token and its tag on each line, and a blank line between sentences."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+from lit_s2s.data.files import TextFile
+from lit_s2s.data.record import Format, Request, Row
+from lit_s2s.data.tags import TagReader, parse_tag
+from lit_s2s.errors import InputError
+
+_WITH_POSITION = re.compile(r"(\D+|\d)(\d\d?)")  # the Weibo corpus appends each character's place in its word
+
+
+class Line(NamedTuple):
+    number: int
+    cells: list[str]  # none on a line that ends a sentence
+
+
+def _cells(line: str) -> list[str]:
+    if not line.strip() or line.startswith("-DOCSTART-"):
+        return []
+    line = line.rstrip(" \t")
+    if "\t" in line:
+        first, *rest = line.split("\t")
+        return [first.strip(" ") or " ", *(cell.strip(" ") for cell in rest if cell)]
+    cells = [cell for cell in line.split(" ") if cell]
+    return [" ", *cells] if line.startswith(" ") and len(cells) == 1 else cells
+
+
+def _is_columns(file: TextFile, request: Request) -> bool:
+    rows = [cells for cells in map(_cells, file.lines[:2000]) if cells and not cells[0].startswith("#")]
+    widths = Counter(len(cells) for cells in rows if len(cells) > 1 and " " not in cells[-1])
+    if max(widths.values(), default=0) <= len(rows) / 2:
+        return False
+    if request.labelled:
+        return True
+    # For prediction the file may as well be one text a line, so here the tags have to show.
+    rows = rows[1:] or rows
+    marked = sum(any(" " not in cell and parse_tag(cell) for cell in cells[1:]) for cells in rows)
+    latin_after_chinese = sum(len(cells) == 2 and not cells[0].isascii() and cells[1].isascii() for cells in rows)
+    few_tags = len({cells[-1] for cells in rows}) <= len(rows) / 2
+    return marked > 0.9 * len(rows) or (few_tags and latin_after_chinese > 0.8 * len(rows))
+
+
+def _read(file: TextFile, request: Request) -> Iterator[Row]:
+    lines = _token_lines(file, request)
+    rows = [line.cells for line in lines if line.cells]
+    if not rows:
+        return
+    token_column, tag_column = _columns(rows, request, file)
+    tokens = {cells[token_column] for cells in rows}
+    positioned = rows[0][token_column].endswith("0") and all(map(_WITH_POSITION.fullmatch, tokens)) and len(tokens) > 1
+    if positioned:
+        request.notices.add("files whose tokens end in a position number, which was removed", file.at())
+    spelling = {token: _WITH_POSITION.sub(r"\1", token) if positioned else token for token in tokens}
+    by_character = sum(len(spelling[cells[token_column]]) == 1 for cells in rows) > 0.9 * len(rows)
+    reader = TagReader((cells[tag_column] for cells in rows), request.notices)
+    for is_sentence, group in groupby(lines, lambda line: bool(line.cells)):
+        if is_sentence:
+            numbers, sentence = zip(*group, strict=True)
+            text, entities = reader.read(
+                [spelling[cells[token_column]] for cells in sentence],
+                [cells[tag_column] for cells in sentence],
+                [file.at(number) for number in numbers],
+                by_character,
+            )
+            yield Row({"text": text, "entities": entities}, file.at(numbers[0]), by_role=True)
+
+
+def _token_lines(file: TextFile, request: Request) -> list[Line]:
+    """Every line but comments and a header, each checked for its number of columns."""
+    lines = [Line(number, _cells(line)) for number, line in enumerate(file.lines, 1)]
+    plain = [line.cells for line in lines if line.cells and not line.cells[0].startswith("#")]
+    widths = Counter(len(cells) for cells in plain if len(cells) > 1)
+    width = widths.most_common(1)[0][0] if widths else 2
+    tags = {cells[-1] for cells in plain}
+    kept: list[Line] = []
+    for number, cells in lines:
+        if cells and cells[0].startswith("#"):  # a hashtag is a token if it is tagged as tokens are
+            if len(cells) != width or not (cells[-1] in tags or parse_tag(cells[-1])):
+                continue
+        elif number == 1 and len(cells) > 1 and len(request.match(cells)) > 1 and not parse_tag(cells[-1]):
+            continue
+        if len(cells) == width - 1 and file.lines[number - 1].startswith(" "):
+            cells = [" ", *cells]
+        if cells and len(cells) != width:
+            raise InputError(
+                f"this line has {len(cells)} of the file's {width} columns. Give a token and its tag on each line "
+                "(with tabs, if a token holds a space), and a blank line between sentences.",
+                file.at(number),
+            )
+        kept.append(Line(number, cells))
+    return kept
+
+
+def _columns(rows: list[list[str]], request: Request, file: TextFile) -> tuple[int, int]:
+    """Tokens are first, or second after a column of numbers. Tags are in the last column that looks like tags."""
+    width = len(rows[0])
+    token = int(width > 2 and all(cells[0].isdigit() for cells in rows))
+    sample = rows[:1000]
+    tagged = [
+        c for c in range(token + 1, width) if sum(bool(parse_tag(cells[c])) for cells in sample) > len(sample) / 2
+    ]
+    chosen = [request.chosen.get("text", token + 1), request.chosen.get("entities", max(tagged, default=width - 1) + 1)]
+    numbers = [number - 1 for number in chosen if isinstance(number, int) and number <= width]
+    if len(numbers) < 2:
+        raise InputError(f"this file has {width} unnamed columns. Set data.fields to numbers up to {width}.", file.path)
+    return numbers[0], numbers[1]
+
+
+COLUMNS = Format(_is_columns, _read)

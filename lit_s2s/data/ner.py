@@ -1,0 +1,87 @@
+"""The record of entity recognition."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from lit_s2s.data.columns import COLUMNS
+from lit_s2s.data.demo import bulletins
+from lit_s2s.data.json_files import JSON_FORMATS
+from lit_s2s.data.plain import TEXT
+from lit_s2s.data.record import Record, Request, Row, as_text, brief, take_roles
+from lit_s2s.data.spans import read_spans
+from lit_s2s.data.tables import TABLE_FORMATS
+from lit_s2s.data.tags import Entity, TagReader, join_tokens
+from lit_s2s.errors import InputError, Place
+
+_TEXTS = "text sentence content tokens words token word chars text_a data 文本 内容 句子"
+_ENTITIES = "entities spans label labels annotations entity_list ner_tags ner tags tag pos_tags 实体 标签"
+
+
+@dataclass
+class Document(Record):
+    text: str
+    entities: list[Entity] | None
+
+    task = "ner"
+    roles: ClassVar = {"text": tuple(_TEXTS.split()), "entities": tuple(_ENTITIES.split())}
+    formats: ClassVar = {**JSON_FORMATS, "columns": COLUMNS, **TABLE_FORMATS, "text": TEXT}
+
+    @classmethod
+    def parse(cls, row: Row, request: Request) -> Self | None:
+        values, extra = take_roles(row, request, ["text", "entities"] if request.labelled else ["text"])
+        source, labels, place = values["text"], values.get("entities"), row.place
+        if isinstance(source, Mapping):  # Label Studio keeps the task's own fields under "data"
+            source = take_roles(Row(dict(source), place), request, ["text"])[0]["text"]
+        if not request.labelled:
+            is_tokens = isinstance(source, list)
+            text = join_tokens(*_tokens(source, place))[0] if is_tokens else as_text(source, "text", place)
+            return cls(text, None, place=place, extra=extra)
+
+        if isinstance(labels, str) or (isinstance(labels, list) and labels and isinstance(labels[0], str | int)):
+            text, found = _from_tags(extra.get("tokens", source), labels, place, request)
+        else:
+            text = as_text("" if source == [] else source, "text", place)
+            found = read_spans(labels or [], text, place, request.notices)
+        if not text.strip():
+            request.notices.add("records skipped for an empty text", place)
+            return None
+        request.notices.add("entities given twice, counted once", place, len(found) - len(set(found)))
+        return cls(text, sorted(set(found)), place=place, extra=extra)
+
+    @classmethod
+    def demo(cls, seed: int) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+        return bulletins.generate(seed)
+
+    @classmethod
+    def summarize(cls, records: Sequence[Self]) -> list[str]:
+        counts = Counter(entity.label for record in records for entity in record.entities or ())
+        types = ", ".join(f"{label} {count:,}" for label, count in counts.most_common())
+        return [f"{counts.total():,} entities: {types}"] if counts else []
+
+    def to_json(self) -> dict[str, Any]:
+        entities = {} if self.entities is None else {"entities": [entity._asdict() for entity in self.entities]}
+        return {"text": self.text, **entities}
+
+    def texts(self) -> dict[str, str]:
+        return {"text": self.text}
+
+
+def _tokens(values: Sequence[Any], place: Place) -> tuple[list[str], bool]:
+    """The tokens, and whether they are single characters."""
+    tokens = [as_text(value, "token", place) for value in values]
+    return tokens, all(len(token) == 1 for token in tokens)
+
+
+def _from_tags(source: Any, labels: str | list[Any], place: Place, request: Request) -> tuple[str, list[Entity]]:
+    tags = labels.split() if isinstance(labels, str) else labels
+    if not all(isinstance(tag, str) and not tag.isdigit() for tag in tags):
+        raise InputError(f"the tags {brief(labels)} are numbers, which name no type. Write O, B-PER and so on.", place)
+    if not isinstance(source, list):
+        source = as_text(source, "text", place)
+        source = source.split() if len(source.split()) == len(tags) else list(source)
+    if len(source) != len(tags):
+        raise InputError(f"there are {len(source)} tokens and {len(tags)} tags. Give each token one tag.", place)
+    tokens, by_character = _tokens(source, place)
+    return TagReader(tags, request.notices).read(tokens, tags, [place] * len(tags), by_character)

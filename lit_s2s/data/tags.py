@@ -1,0 +1,105 @@
+"""Tag sequences to spans. One rule reads BIO, IOB1, BIOES, BMES and BILOU, so no scheme has to be named."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from lit_s2s.chinese import UNSPACED, is_mostly_chinese
+from lit_s2s.errors import InputError, Notices, Place
+
+_ROLE_OF = {"B": "B", "I": "I", "M": "I", "E": "E", "L": "E", "S": "S", "U": "S"}
+_PREFIXED = re.compile(r"(?P<role>[BIMELSU])[-_](?P<label>\S.*)", re.IGNORECASE)
+_SUFFIXED = re.compile(r"(?P<label>\S+)[-_](?P<role>[BIMELSU])")
+WORD = "word"  # the label of bare B, M, E and S tags, as word segmentation writes them
+
+
+class Entity(NamedTuple):
+    start: int
+    end: int
+    label: str
+
+
+class Tag(NamedTuple):
+    role: str  # B, I, E, S or O
+    label: str = ""
+
+
+class Run(NamedTuple):
+    entity: Entity  # in tokens
+    opened: bool  # by B or S, as it should be
+    closed: bool  # by E or S
+
+
+def parse_tag(tag: str) -> Tag | None:
+    """None for a tag that says nothing of boundaries, such as a part of speech."""
+    if tag == "O":
+        return Tag("O")
+    if tag in _ROLE_OF:
+        return Tag(_ROLE_OF[tag], WORD)
+    match = _PREFIXED.fullmatch(tag) or _SUFFIXED.fullmatch(tag)
+    return Tag(_ROLE_OF[match["role"].upper()], match["label"]) if match else None
+
+
+def find_runs(tags: Sequence[Tag]) -> Iterator[Run]:
+    """An entity goes on for as long as I or E of its own label follows B or I."""
+    start = 0
+    for index, (tag, following) in enumerate(pairwise([*tags, Tag("O")])):
+        if not continues(tag, following):
+            if tag.role != "O":
+                yield Run(Entity(start, index + 1, tag.label), tags[start].role in "BS", tag.role in "ES")
+            start = index + 1
+
+
+def continues(tag: Tag, following: Tag) -> bool:
+    return tag.role in "BI" and following.role in "IE" and tag.label == following.label
+
+
+class TagReader:
+    """Reads tagged tokens as text and entities, in the style that a sample of the tags shows."""
+
+    def __init__(self, sample: Iterable[str], notices: Notices) -> None:
+        counts = Counter(sample)
+        marked = sum(count for tag, count in counts.items() if tag != "O" and parse_tag(tag))
+        plain = sum(count for tag, count in counts.items() if not parse_tag(tag))
+        self.notices = notices
+        self.parse: Callable[[str], Tag | None] = parse_tag
+        self.counts_strays = True
+        if plain > marked and "O" in counts:  # IO: neighbours of one label are one entity
+            self.parse, self.counts_strays = lambda tag: Tag("O") if tag == "O" else Tag("I", tag), False
+        elif plain > marked:  # parts of speech: each token is its own entity
+            self.parse = lambda tag: Tag("S", tag)
+
+    def read(
+        self, tokens: Sequence[str], tags: Sequence[str], places: Sequence[Place], by_character: bool
+    ) -> tuple[str, list[Entity]]:
+        parsed = []
+        for tag, place in zip(tags, places, strict=True):
+            if (known := self.parse(tag)) is None or not tag:
+                raise InputError(f"{tag!r} is not a tag like the others. Write O, or B-, I-, M-, E- or S-TYPE.", place)
+            parsed.append(known)
+        text, offsets = join_tokens(tokens, by_character)
+        entities = []
+        for (start, end, label), opened, _ in find_runs(parsed):
+            if self.counts_strays and not opened:
+                self.notices.add("entities with no opening B- tag (as in IOB1), read as if they had one", places[start])
+            entities.append(Entity(offsets[start][0], offsets[end - 1][1], label))
+        return text, entities
+
+
+def join_tokens(tokens: Sequence[str], by_character: bool) -> tuple[str, list[tuple[int, int]]]:
+    """The text and each token's place in it. Chinese words join with no space and English words with one."""
+    chinese = is_mostly_chinese(" ".join(tokens))
+    pieces, offsets, position = [], [], 0
+    for before, token in pairwise(["", *tokens]):
+        edge = before[-1:] + token[:1]
+        if len(edge) < 2 or any(map(str.isspace, edge)):
+            space = False
+        elif chinese or by_character:
+            space = edge.isalnum() and not UNSPACED.search(edge) and len(before + token) > 2
+        else:
+            space = not all(map(UNSPACED.match, edge))
+        pieces.append(" " * space + token)
+        offsets.append((position + space, position := position + space + len(token)))
+    return "".join(pieces), offsets

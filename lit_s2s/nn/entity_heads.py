@@ -1,0 +1,121 @@
+"""Three ways from token vectors to entities. Each takes ``[tokens, hidden]`` and a ``Ragged`` of its documents."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from lit_s2s.nn.crf import CRF
+from lit_s2s.nn.encoder import initialize
+from lit_s2s.nn.packing import Ragged
+from lit_s2s.nn.positions import rotate, sinusoids
+
+_NEVER = -1e9
+
+
+class Span(NamedTuple):
+    start: int
+    end: int  # in tokens, exclusive
+    label: int
+    score: float = 1.0
+
+
+class TagHead(nn.Module):
+    """BIO tags: 0 is O, and label ``n`` has ``2n + 1`` and ``2n + 2``.
+
+    Without ``chain`` it learns a softmax for each token, and its CRF stays at zero to keep the paths legal.
+    """
+
+    def __init__(self, hidden_size: int, labels: int, *, chain: bool) -> None:
+        super().__init__()
+        self.chain = chain
+        self.emit = nn.Linear(hidden_size, 2 * labels + 1)
+        self.crf = CRF(["O", *(f"{role}-{label}" for label in range(labels) for role in "BI")]).requires_grad_(chain)
+        initialize(self, 0.02)
+
+    def targets(self, spans: Sequence[Span], tokens: int) -> Tensor:
+        tags = np.zeros(tokens, dtype=np.int64)
+        for start, end, label, _ in spans:
+            tags[start], tags[start + 1 : end] = 2 * label + 1, 2 * label + 2
+        return torch.from_numpy(tags)
+
+    def forward(self, hidden: Tensor, documents: Ragged) -> Tensor:
+        return self.emit(hidden).to(torch.promote_types(hidden.dtype, torch.float32))  # [tokens, tags]
+
+    def loss(self, scores: Tensor, targets: Tensor, documents: Ragged) -> Tensor:
+        if not self.chain:
+            return F.cross_entropy(scores, targets, reduction="sum")
+        return self.crf(documents.pad(scores), documents.pad(targets), documents.mask).sum()
+
+    def find(self, scores: Tensor, documents: Ragged) -> list[list[Span]]:
+        emissions = documents.pad(scores)
+        paths = self.crf.decode(emissions, documents.mask)
+        marginals, following = (x.cpu().numpy() for x in self.crf.posterior(emissions, paths, documents.mask))
+        found: list[list[Span]] = []
+        for path, here, onward in zip(paths.tolist(), marginals, following, strict=True):
+            found.append([])
+            for start, tag in enumerate(path):
+                if tag > 0 and tag % 2:
+                    end = start + 1
+                    while end < len(path) and path[end] == tag + 1:
+                        end += 1
+                    # It opens here, goes on for just this long, and then stops.
+                    score = here[start, tag] * onward[start : end - 1, tag + 1].prod() * (1 - onward[end - 1, tag + 1])
+                    found[-1].append(Span(start, end, tag // 2, float(score)))
+        return found
+
+
+class PointerHead(nn.Module):
+    """Efficient GlobalPointer (Su et al., 2022), which scores spans and so finds nested ones.
+
+    Only spans of up to ``width`` tokens are scored, so memory follows tokens and not length squared.
+    """
+
+    def __init__(self, hidden_size: int, labels: int, width: int, size: int = 64) -> None:
+        super().__init__()
+        self.width, self.size = width, size
+        self.ends = nn.Linear(hidden_size, 2 * size)
+        self.types = nn.Linear(2 * size, 2 * labels)
+        initialize(self, 0.02)
+
+    def targets(self, spans: Sequence[Span], tokens: int) -> Tensor:
+        gold = np.zeros((tokens, self.width, self.types.out_features // 2), dtype=bool)
+        for start, end, label, _ in spans:
+            gold[start, end - start - 1, label] = True
+        return torch.from_numpy(gold)
+
+    def forward(self, hidden: Tensor, documents: Ragged) -> Tensor:
+        """``[tokens, width, labels]``: the span that starts at a token and has 1 to ``width`` tokens."""
+        features = self.ends(hidden).to(torch.promote_types(hidden.dtype, torch.float32))
+        positions, remaining = documents.places(len(hidden))
+        query, key = (rotate(x, *sinusoids(positions, self.size)) for x in features.chunk(2, 1))
+        as_start, as_end = self.types(features).to(features.dtype).chunk(2, 1)  # [tokens, labels]
+        shared = (query[:, None] @ self._ahead(key)).mT / math.sqrt(self.size)  # [tokens, width, 1]
+        scores = shared + (as_start[:, None] + self._ahead(as_end).mT) / 2
+        past_the_end = torch.arange(self.width, device=hidden.device) >= remaining[:, None]
+        return scores.masked_fill(past_the_end[..., None], _NEVER)
+
+    def loss(self, scores: Tensor, targets: Tensor, documents: Ragged) -> Tensor:
+        """For each document and label, push gold spans above zero and all others below it."""
+
+        def soft_maximum(values: Tensor) -> Tensor:
+            by_start = documents.pad(values.logsumexp(1)).masked_fill(~documents.mask[..., None], _NEVER)
+            return F.softplus(by_start.logsumexp(1)).sum()
+
+        return soft_maximum(scores.masked_fill(targets, _NEVER)) + soft_maximum((-scores).masked_fill(~targets, _NEVER))
+
+    def find(self, scores: Tensor, documents: Ragged) -> list[list[Span]]:
+        padded = documents.pad(scores)
+        found: list[list[Span]] = [[] for _ in padded]
+        hits = zip((padded > 0).nonzero().tolist(), padded[padded > 0].sigmoid().tolist(), strict=True)
+        for (document, start, width, label), score in hits:
+            found[document].append(Span(start, start + width + 1, label, score))
+        return found
+
+    def _ahead(self, x: Tensor) -> Tensor:
+        """Each row with the rows after it: ``[tokens, features, width]``."""
+        return F.pad(x, (0, 0, 0, self.width)).unfold(0, self.width, 1)[:-1]

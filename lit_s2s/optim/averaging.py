@@ -1,0 +1,34 @@
+"""An exponential moving average of the weights, on Lightning's callback."""
+
+import warnings
+
+import torch
+from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import WeightAveraging
+from torch import Tensor
+
+
+class MovingAverage(WeightAveraging):
+    """The average is what is validated, saved as the best model, and left in the module after training."""
+
+    def __init__(self, decay: float) -> None:
+        super().__init__(use_buffers=False, multi_avg_fn=self._blend)
+        self.decay = decay
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._device = trainer.strategy.root_device  # the module is still on the CPU at this point
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*overrides the configure_model")  # about sharding, which we do not do
+            super().setup(trainer, pl_module, stage)
+
+    def _blend(self, averages: list[Tensor], weights: list[Tensor], count: Tensor) -> None:
+        step = self._latest_update_step  # a short memory at first, or a short run would end near its starting weights
+        torch._foreach_lerp_(averages, weights, 1 - min(self.decay, (1 + step) / (10 + step)))
+
+    # Lightning takes the average out before the scores are known. We leave it in until the best model is saved.
+
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        pass
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        super().on_validation_epoch_end(trainer, pl_module)

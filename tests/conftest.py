@@ -1,0 +1,43 @@
+import logging
+import os
+import sys
+
+import pytest
+import torch
+from hypothesis import settings
+
+os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["OMP_NUM_THREADS"] = "1"  # the models are tiny, and the tests run side by side
+torch.set_num_threads(1)
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, tmp_path):
+    """Run ``lit-s2s`` in this process, in a scratch folder; gives its exit status, stdout and stderr."""
+    from helpers import Finished
+
+    from lit_s2s.cli.main import main
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["lit-s2s", *map(str, arguments)])
+        capsys.readouterr()
+        try:
+            main()
+            status = 0
+        except SystemExit as stop:
+            status = stop.code
+        out, err = capsys.readouterr()
+        return Finished(1, out, err + status) if isinstance(status, str) else Finished(status, out, err)
+
+    monkeypatch.chdir(tmp_path)
+    yield run
+    logger = logging.getLogger("lit_s2s")
+    logger.handlers, logger.propagate = [], True
+    logger.setLevel(logging.NOTSET)

@@ -1,0 +1,157 @@
+"""Tiny models and data that the tests share."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import lightning
+import torch
+from torch.testing import assert_close
+
+import lit_s2s
+
+ROOT = Path(__file__).parents[1]
+SCORE = re.compile(r'"score": ([^,}]+)')
+TINY = {
+    "hidden_size": 16,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "intermediate_size": 24,
+    "hidden_dropout_prob": 0.0,
+    "attention_probs_dropout_prob": 0.0,
+    "initializer_range": 0.3,
+}
+TINY_OVERRIDES = ["model.pretrained=null", "trainer.precision=32", *(f"model.config.{k}={v}" for k, v in TINY.items())]
+TOKENS = [
+    *("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"),
+    *"你好再见今天下雨雪我爱的夜景北京上海大学在去买量子退火张三工作了，。",
+    *("##景", "new", "york", "iphone", "##12", "the", "cat", "量子退火", "北京", "-", ",", ".", "ls", "svm"),
+]
+PAIRS = [
+    {"source": "今天下雨我在北京大学", "target": "下雨"},
+    {"source": "你好", "target": "再见再见再见再见"},
+    {"source": "我爱上海的夜景" * 6, "target": "夜景"},
+    {"source": "张三去买", "target": "买"},
+    {"source": "北京今天下雪", "target": "北京下雪了"},
+    {"source": "我在上海工作", "target": "上海"},
+    {"source": "好", "target": "你好"},
+]
+
+
+def document(text, *entities):
+    return {"text": text, "entities": [dict(zip(("start", "end", "label"), e, strict=True)) for e in entities]}
+
+
+DOCUMENTS = [
+    document("张三在北京工作", (0, 2, "PER"), (3, 5, "LOC")),
+    document("今天下雨"),
+    document("我爱上海的夜景" * 6, *((2 + 7 * n, 4 + 7 * n, "LOC") for n in range(6))),
+    document("北京大学在北京", (0, 4, "ORG"), (5, 7, "LOC")),
+    document("张三去上海", (0, 2, "PER"), (3, 5, "LOC")),
+    document("好"),
+    document("上海大学的张三", (0, 4, "ORG"), (5, 7, "PER")),
+]
+
+# Every task passes the same checks, in each of these forms: module, its arguments, records.
+VARIANTS = {
+    "unilm-bert": (lit_s2s.Seq2SeqModule, {"max_target_length": 10}, PAIRS),
+    "unilm-nezha": (lit_s2s.Seq2SeqModule, {"architecture": "nezha", "max_target_length": 10}, PAIRS),
+    "crf": (lit_s2s.NerModule, {"max_length": 20}, DOCUMENTS),
+    "softmax-roformer": (lit_s2s.NerModule, {"head": "softmax", "architecture": "roformer"}, DOCUMENTS),
+    "pointer": (lit_s2s.NerModule, {"head": "global_pointer"}, DOCUMENTS),
+    "crf-electra": (lit_s2s.NerModule, {"architecture": "electra"}, DOCUMENTS),
+}
+
+
+def variant(name, config=None, **arguments):
+    """A task that is not built yet, and its records."""
+    module, own, records = VARIANTS[name]
+    torch.manual_seed(0)
+    return module(None, config=TINY | (config or {}), **(own | arguments)), records
+
+
+def trainer(**arguments):
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    short = {"enable_model_summary": False, "num_sanity_val_steps": 0, "max_epochs": 1, "accelerator": "cpu"}
+    return lightning.Trainer(**(quiet | short | arguments))
+
+
+def fit(task, records, batch_size=4, **arguments):
+    trainer(**arguments).fit(task, lit_s2s.TextDataModule(records, records, batch_size=batch_size))
+    return task
+
+
+class Gradients(lightning.Callback):
+    """Keeps the gradients of each optimizer step."""
+
+    def __init__(self):
+        self.steps = []
+
+    def on_before_optimizer_step(self, trainer, task, optimizer):
+        self.steps.append({name: p.grad.clone() for name, p in task.named_parameters() if p.requires_grad})
+
+
+def write_vocabulary(folder, tokens=TOKENS):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "vocab.txt").write_text("\n".join(tokens) + "\n", encoding="utf-8")
+    return folder / "vocab.txt"
+
+
+def shaken(model):
+    """With no bias at zero and no norm at the identity, a tensor that is loaded wrongly shows."""
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.add_(torch.randn_like(parameter) * 0.1 * parameter.requires_grad)
+    return model.eval()
+
+
+def published(folder, kind="BertForPreTraining", **config):
+    """A tiny random checkpoint as transformers writes it; gives the transformers model."""
+    import transformers
+
+    model_class = getattr(transformers, kind)
+    model = shaken(model_class(model_class.config_class(**({"vocab_size": len(TOKENS)} | TINY | config))))
+    model.save_pretrained(folder)
+    write_vocabulary(folder)
+    return model
+
+
+def write_jsonl(path, records):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records), encoding="utf-8")
+    return path
+
+
+class Finished(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    def records(self):
+        assert self.status == 0, self.err
+        return [json.loads(line) for line in self.out.splitlines()]
+
+
+def python(*arguments, cwd=None, **environment):
+    """A real process, which must end by itself."""
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        env={**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")]), **environment},
+        capture_output=True,
+        encoding="utf-8",
+        timeout=400,
+        check=False,
+    )
+    return Finished(done.returncode, done.stdout, done.stderr)
+
+
+def assert_same_predictions(first, second):
+    """Equal, but for the last digit of a score."""
+    texts = [json.dumps(predictions) for predictions in (first, second)]
+    assert SCORE.sub("", texts[0]) == SCORE.sub("", texts[1])
+    assert_close(*([float(score) for score in SCORE.findall(text)] for text in texts), atol=1.5e-4, rtol=0)

@@ -1,0 +1,220 @@
+import csv
+import json
+import shutil
+
+import pytest
+import torch
+import yaml
+from helpers import DOCUMENTS, PAIRS, ROOT, TINY_OVERRIDES, published, python, write_jsonl
+from hydra import compose, initialize_config_dir
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from safetensors.torch import load_file
+from torch.testing import assert_close
+
+import lit_s2s
+from lit_s2s.cli.job import build_task
+from lit_s2s.cli.launch import resolve
+from lit_s2s.cli.overrides import rewrite
+
+DROPOUT = ["model.config.hidden_dropout_prob=0.2", "model.config.attention_probs_dropout_prob=0.2"]
+
+
+@pytest.fixture
+def train(cli, tmp_path):
+    write_jsonl(tmp_path / "seq2seq.jsonl", PAIRS)
+    write_jsonl(tmp_path / "ner.jsonl", DOCUMENTS)
+
+    def run(*settings, task="seq2seq", status=0):
+        data = [f"task={task}", f"data.train={task}.jsonl", f"data.val={task}.jsonl", "data.batch_size=2"]
+        short = ["data.max_target_length=10", "output_dir=run"]
+        done = cli("train", *TINY_OVERRIDES, *data, *short, *settings)
+        assert done.status == status, done.err
+        return done
+
+    return run
+
+
+def weights(checkpoint):
+    return torch.load(checkpoint, weights_only=True)["state_dict"]
+
+
+def test_the_run_folder(train, cli, tmp_path):
+    done = train("checkpoint.every_n_train_steps=3", "checkpoint.keep=3", "optim.lr=0.01", "decode.beams=2")
+    run = tmp_path / "run"
+    assert {path.name for path in run.iterdir()} == {"config.yaml", "metrics.json", "checkpoints", "model", "logs"}
+    kept = ["last.ckpt", "step-00000008.ckpt", "step-00000009.ckpt", "step-00000012.ckpt"]
+    assert sorted(path.name for path in (run / "checkpoints").iterdir()) == kept
+    assert "(unit: character)" in done.out
+
+    metrics = json.loads((run / "metrics.json").read_text())
+    with next(run.glob("logs/*/metrics.csv")).open() as file:
+        rows = list(csv.DictReader(file))
+    assert metrics["val/rougeL"] == max(float(row["val/rougeL"]) for row in rows if row["val/rougeL"])
+    assert sum(bool(row["train/loss"]) for row in rows) == 1
+    (scores,) = cli("evaluate", "run/model", "seq2seq.jsonl").records()
+    assert scores == pytest.approx({name[4:]: value for name, value in metrics.items()} | {"unit": "character"})
+
+    texts = ["你好,世界", "今天"]
+    written = cli("predict", "run/model", "--text", *texts, "--top-k", 5, "--results", 2).records()
+    assert written == lit_s2s.load(run / "model").predict(texts, top_k=5, results=2)
+    assert len(cli("predict", "run/checkpoints/last.ckpt", "--input", "seq2seq.jsonl").records()) == 7
+
+    assert cli("train", "run/config.yaml", "output_dir=again").status == 0
+    assert_close(weights("again/checkpoints/last.ckpt"), weights("run/checkpoints/last.ckpt"), atol=0, rtol=0)
+    assert "resume=true" in train(status=1).err
+
+
+@pytest.mark.parametrize(
+    ("task", "settings", "stop"),
+    [
+        ("seq2seq", [], 5),
+        ("seq2seq", ["trainer.accumulate_grad_batches=2"], 4),
+        ("ner", ["optim.ema=0.9", "optim.fgm=0.2", "optim.warmup=6", "trainer.accumulate_grad_batches=2"], 3),
+    ],
+)
+def test_a_resumed_run_equals_an_unbroken_one(train, tmp_path, task, settings, stop):
+    settings = [*settings, *DROPOUT, "checkpoint.every_n_train_steps=1", "checkpoint.keep=99", "optim.lr=0.01"]
+    train(*settings, "resume=true", task=task)
+    (tmp_path / "broken" / "checkpoints").mkdir(parents=True)
+    shutil.copy(f"run/checkpoints/step-{stop:08}.ckpt", "broken/checkpoints/last.ckpt")
+    shutil.copy("run/config.yaml", "broken")
+    train(*settings, "resume=true", "output_dir=broken", task=task)
+    assert not (tmp_path / f"broken/checkpoints/step-{stop - 1:08}.ckpt").exists()
+    assert_close(weights("broken/checkpoints/last.ckpt"), weights("run/checkpoints/last.ckpt"), atol=0, rtol=0)
+
+
+def test_a_run_cut_short_by_max_steps_validates_and_can_be_extended(train, tmp_path):
+    settings = [*DROPOUT, "optim.schedule=constant", "optim.warmup=0", "optim.lr=0.01"]
+    assert "Step 2: validation" in train(*settings, "trainer.max_steps=2").err
+    train(*settings, "trainer.max_steps=14", "resume=true")
+    finished = (tmp_path / "run" / "metrics.json").read_text()
+    train(*settings, "trainer.max_steps=14", "resume=true")
+    assert (tmp_path / "run" / "metrics.json").read_text() == finished
+    train(*settings, "trainer.max_steps=14", "output_dir=whole")
+    assert_close(weights("run/checkpoints/last.ckpt"), weights("whole/checkpoints/last.ckpt"), atol=0, rtol=0)
+
+
+def test_the_best_model_is_the_average_and_outlives_its_sources(train, cli, tmp_path):
+    published(tmp_path / "base")
+    done = train(
+        "model.pretrained=base",
+        "optim.ema=0.9",
+        "optim.lr=0.01",
+        "checkpoint.monitor=val/loss",
+        "trainer.max_epochs=8",
+        task="ner",
+    )
+    assert [line.split()[-1] for line in done.out.splitlines()[1:5]] == ["type", "LOC", "ORG", "PER"]
+    assert_close(load_file("run/model/model.safetensors"), weights("run/checkpoints/last.ckpt"), atol=0, rtol=0)
+    before = cli("predict", "run/model", "--text", "张三在北京工作").records()
+    assert before[0]["entities"]
+    for folder in ("base", "run/checkpoints"):
+        shutil.rmtree(folder)
+    (tmp_path / "ner.jsonl").unlink()
+    (tmp_path / "run" / "model").rename("模型")
+    assert cli("predict", "模型", "--text", "张三在北京工作").records() == before
+    assert "generates no text" in cli("predict", "模型", "--text", "好", "--beams", 3).err
+
+
+def test_patience_stops_early(train):
+    done = train("optim.lr=0", "checkpoint.patience=2", "trainer.max_epochs=9")
+    assert done.err.count("validation") == 3
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("data.batchsize=4", "Did you mean data.batch_size?"),
+        ("+optim.lrr=1", "Did you mean optim.lr?"),
+        ("trainer.max_epoch=1", "Did you mean trainer.max_epochs?"),
+        ("+model.config.hiden_size=8", "Did you mean model.config.hidden_size?"),
+        ("model.pretained=x", "Did you mean model.pretrained?"),
+        ("task.label_smothing=0.1", "Did you mean task.label_smoothing?"),
+        ("decode.beam=2", "Did you mean decode.beams?"),
+        ("sed=1", "Did you mean seed?"),
+        ("model=nezah", "Did you mean model=nezha?"),
+        ("checkpoint.monitor=rouge-l", "Did you mean rouge"),
+        ("data.batch_size=many", "must be a whole number"),
+        ("data.batch_size=0", "must be at least 1"),
+        ("optim.lr=1e-3,1e-4", "must be a number"),
+        ("data=x.jsonl", "must be a group of settings"),
+        ("trainer.devices=0", "Lightning refuses"),
+        ("model.config.hidden_size=15", "multiple of 2"),
+        ("model.pretrained=nobody/nothing", "HF_ENDPOINT"),
+        ("data.val=没有.jsonl", "没有.jsonl: there is no such file"),
+        ("data.val=ner.jsonl", "ner.jsonl:1: no target field"),
+        ("data.train=null", "without data.train"),
+    ],
+)
+def test_a_bad_setting_gets_one_message_and_leaves_no_folder(train, tmp_path, setting, message):
+    done = train(setting, status=1)
+    assert message in done.err
+    assert len(done.err.splitlines()) == 1
+    assert not (tmp_path / "run").exists()
+
+
+def test_bad_data_is_reported_before_the_model_is_looked_for(train, tmp_path):
+    (tmp_path / "bad.jsonl").write_text('{"source": "a", "target": "b"}\n{oops}\n')
+    assert "bad.jsonl:2" in train("data.train=bad.jsonl", "model.pretrained=nobody/nothing", status=1).err
+
+
+def test_a_diverged_run_fails(train, tmp_path):
+    assert "Lower optim.lr" in train("optim.lr=1e30", status=1).err
+    assert not (tmp_path / "run" / "model").exists()
+
+
+def test_nothing_of_the_users_is_overwritten(train, cli, tmp_path):
+    train("trainer.max_steps=1")
+    assert cli("predict", "run", "--input", "ner.jsonl", "--output", "ner.jsonl").status == 1
+    with pytest.raises(lit_s2s.InputError, match="Choose a new folder"):
+        lit_s2s.load("run").save(tmp_path / "run")
+    assert (tmp_path / "run" / "config.yaml").exists()
+
+
+def test_a_newer_format_is_refused(train, cli, tmp_path):
+    train("trainer.max_steps=1")
+    config = tmp_path / "run" / "model" / "config.json"
+    config.write_text(config.read_text().replace('"format_version": 1', '"format_version": 99'))
+    assert "Upgrade lit_s2s" in cli("predict", "run", "--text", "好").err
+
+
+@pytest.mark.parametrize("value", ["数据/训练.jsonl", "你好,世界", "epoch=1-step=9.ckpt", "~/a (1).txt", "it's", "a,b"])
+def test_values_are_taken_literally(value):
+    assert OverridesParser.create().parse_override(rewrite([f"data.train={value}"])[-1]).value() == value
+
+
+def test_lists_and_sweeps_of_chinese_values():
+    parser = OverridesParser.create()
+    assert parser.parse_override(rewrite(["data.train=[甲.txt, b.txt]"])[-1]).value() == ["甲.txt", "b.txt"]
+    sweep = parser.parse_override(rewrite(["-m", "data.train=甲,乙"])[-2])
+    assert list(sweep.sweep_string_iterator()) == ["'甲'", "'乙'"]
+
+
+@pytest.mark.parametrize("choice", [f"{path.parent.name}={path.stem}" for path in sorted(ROOT.glob("conf/*/*.yaml"))])
+def test_every_config_composes_and_makes_its_task(choice):
+    with initialize_config_dir(str(ROOT / "conf"), version_base="1.3"):
+        config = resolve(compose("config", [choice]), [choice])
+    assert build_task(config).record_type.task == config["task"]["name"]
+    assert (config["model"]["pretrained"] is None) == (config["data"]["train"] is None)
+
+
+@pytest.mark.parametrize("task", ["seq2seq", "ner"])
+def test_the_demo_says_what_it_is_and_what_comes_next(cli, tmp_path, task):
+    done = cli("train", f"task={task}", "model=nezha", "trainer.max_steps=2", "optim.lr=1e-4", "output_dir=demo")
+    assert done.err.startswith("Demo: no data was named")
+    assert done.out.count(" -> ") == 5
+    assert f"lit-s2s train task={task} data.train=FILE" in done.out
+    config = yaml.safe_load((tmp_path / "demo" / "config.yaml").read_text(encoding="utf-8"))
+    assert (config["optim"]["lr"], config["model"]["pretrained"]) == (1e-4, None)
+    assert lit_s2s.load("demo").encoder.config.positions == "relative"
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["train", "--help"], ["predict", "--help"]])
+def test_help_imports_no_torch(arguments):
+    done = python("-X", "importtime", "-m", "lit_s2s", *arguments)
+    assert "usage: lit-s2s" in done.out
+    assert " torch" not in done.err
+
+
+def test_every_export_resolves():
+    assert all(getattr(lit_s2s, name).__name__ == name for name in lit_s2s.__all__)

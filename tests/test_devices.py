@@ -1,0 +1,71 @@
+"""The device count changes nothing but speed. Every rank here is a real process."""
+
+import json
+
+import on_ranks
+import pytest
+import torch
+from helpers import DOCUMENTS, PAIRS, ROOT, TINY_OVERRIDES, VARIANTS, published, python, write_jsonl
+from torch.testing import assert_close
+
+import lit_s2s
+
+
+@pytest.mark.parametrize("devices", [2, 3])
+def test_a_plain_trainer_gives_the_gradients_and_scores_of_one_device(tmp_path, devices):
+    published(tmp_path / "base")  # with a pooler and a next-sentence head, which we do not train
+    expected = on_ranks.run(1, tmp_path / "one", tmp_path / "base")
+    done = python(on_ranks.__file__, devices, tmp_path, tmp_path / "base")
+    assert done.status == 0, done.err
+    results = torch.load(tmp_path / "results.pt")
+    assert_close(results, expected, atol=5e-5, rtol=1e-3)
+    assert results["crf"]["scores"]["count"] == results["one right in five"]["scores"]["count"] == 5
+    assert results["one right in five"]["scores"]["exact_match"] == pytest.approx(0.2)
+    assert len(results["pretrained NerModule"]["gradients"]) == 3
+    for name, (_, _, records) in VARIANTS.items():
+        assert_close(lit_s2s.load(tmp_path / name)(records).loss, lit_s2s.load(tmp_path / "one" / name)(records).loss)
+    assert lit_s2s.load(tmp_path / "kept" / "NerModule.ckpt").labels == ["LOC", "ORG", "PER"]
+
+
+@pytest.mark.parametrize(("task", "records"), [("seq2seq", PAIRS), ("ner", DOCUMENTS)])
+def test_the_commands_on_two_devices(cli, tmp_path, task, records):
+    data = write_jsonl(tmp_path / "数据" / "训练,1.jsonl", records)
+    settings = [f"task={task}", *TINY_OVERRIDES, "data.batch_size=3", "trainer.max_epochs=2", "checkpoint.patience=1"]
+    settings += [f"data.{split}=数据/{data.name}" for split in ("train", "val", "test")]
+    assert cli("train", *settings, "output_dir=one").status == 0
+    done = python(ROOT / "train.py", *settings, "trainer.devices=2", cwd=tmp_path)
+    assert done.status == 0, done.err
+    assert [line.split()[0] for line in done.err.splitlines() if "%" not in line] == [
+        *("Data:", "Model:", "Step", "Step", "Trained")
+    ]
+    (run,) = (tmp_path / "runs").iterdir()
+    metrics = json.loads((run / "metrics.json").read_text())
+    assert metrics == pytest.approx(json.loads((tmp_path / "one" / "metrics.json").read_text()), rel=1e-4)
+
+    lines = ["你好", "张三在北京", "", "我爱上海的夜景", "你好", "今天下雪", "好"]
+    (tmp_path / "in.txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
+    predict = ["predict", run / "model", "--input", "in.txt", "--batch-size", 2]
+    done = python("-m", "lit_s2s", *predict, "--devices", 2, "--output", "two.jsonl", cwd=tmp_path, PYTHONHASHSEED="5")
+    assert (done.status, done.out) == (0, "")
+    alone = cli(*predict)
+    assert (tmp_path / "two.jsonl").read_text(encoding="utf-8") == alone.out
+    assert [next(iter(row.values())) for row in alone.records()] == lines
+
+    if task == "ner":
+        evaluate = ["evaluate", run, data, "--batch-size", 2]
+        (scores,) = python("-m", "lit_s2s", *evaluate, "--devices", 2).records()
+        assert scores == pytest.approx(cli(*evaluate).records()[0])
+        assert (scores["count"], scores["f1"]) == (7, metrics["test/f1"])
+
+
+def test_a_sweep_on_two_devices_gives_each_job_its_folder_and_rate(cli, tmp_path):
+    write_jsonl(tmp_path / "a.jsonl", PAIRS)
+    settings = [*TINY_OVERRIDES, "data.train=a.jsonl", "trainer.max_epochs=1", "data.batch_size=2"]
+    done = python(ROOT / "train.py", "-m", *settings, "optim.lr=1e-3,1e-2", "trainer.devices=2", cwd=tmp_path)
+    assert done.status == 0, done.err
+    jobs = sorted(path.parent for path in tmp_path.glob("runs/*/*/metrics.json"))
+    assert [job.name for job in jobs] == ["0", "1"]
+    for job, rate in zip(jobs, ("1e-3", "1e-2"), strict=True):
+        assert cli("train", *settings, f"optim.lr={rate}", f"output_dir=at{rate}").status == 0
+        alone, swept = (json.loads((f / "metrics.json").read_text()) for f in (tmp_path / f"at{rate}", job))
+        assert swept["val/loss"] == pytest.approx(alone["val/loss"], rel=1e-4)

@@ -1,0 +1,94 @@
+"""The checks that every task passes, in every form that ``helpers.VARIANTS`` lists."""
+
+import lightning
+import pytest
+import torch
+from helpers import VARIANTS, Gradients, assert_same_predictions, fit, trainer, variant
+from torch.testing import assert_close
+from torch.utils.data import DataLoader
+
+import lit_s2s
+
+pytestmark = pytest.mark.parametrize("name", VARIANTS)
+DROPOUT = {"hidden_dropout_prob": 0.2, "attention_probs_dropout_prob": 0.2}
+
+
+def gradients(name, optim=None, **arguments):
+    task, records = variant(name, optim={"lr": 0.0, "head_lr": 0.0, **(optim or {})})
+    fit(task, records, 6, callbacks=[kept := Gradients()], limit_val_batches=0, **arguments)
+    return kept.steps
+
+
+@pytest.mark.parametrize("optim", [{}, {"fgm": 0.5}])
+def test_accumulation_changes_no_gradient(name, optim):
+    whole = gradients(name, optim)
+    assert len(whole) == 2  # six records, then one: most parts of the second step are fillers
+    assert_close(gradients(name, optim, accumulate_grad_batches=4), whole, atol=2e-5, rtol=1e-3)
+
+
+def test_every_parameter_gets_a_gradient(name):
+    assert [key for key, gradient in gradients(name)[0].items() if not gradient.any() and "key.bias" not in key] == []
+
+
+def test_a_foreign_loader_gives_its_batch_mean(name):
+    task, records = variant(name)
+    fit(task, records, max_epochs=0)
+    expected = torch.autograd.grad(task(records).loss, task.encoder.word_vectors)[0]
+    trainer(callbacks=[kept := Gradients()]).fit(task, DataLoader(records, 7, collate_fn=task.collate))
+    assert_close(next(iter(kept.steps[0].values())), expected)
+
+
+def test_batched_equals_single(name):
+    task = fit(*variant(name))
+    records = VARIANTS[name][2]
+    assert_same_predictions(task.predict(records), task.predict(records, batch_size=1))
+    counts = [task.collate([record]).count for record in records]
+    total = sum(task([record]).loss * count for record, count in zip(records, counts, strict=True))
+    assert_close(task(records).loss, total / sum(counts))
+    assert task.scores["loss"] == pytest.approx(task(records).loss.item(), rel=1e-5)
+
+
+def test_a_moved_folder_and_a_checkpoint_need_nothing_else(name, tmp_path):
+    task, records = variant(name, DROPOUT)
+    fit(task, records).save(tmp_path / "model")
+    task.trainer.save_checkpoint(tmp_path / "last.ckpt")
+    assert torch.load(tmp_path / "last.ckpt", weights_only=True)["lit_s2s"]["format_version"] == 1
+    for loaded in (
+        lit_s2s.load((tmp_path / "model").rename(tmp_path / "moved")),
+        lit_s2s.load(tmp_path / "last.ckpt"),
+        type(task).load_from_checkpoint(tmp_path / "last.ckpt", weights_only=True).eval(),
+    ):
+        assert type(loaded) is type(task)
+        assert not any(module.training for module in loaded.modules())
+        assert_close(loaded.state_dict(), task.state_dict(), atol=0, rtol=0)
+        assert loaded.predict(records) == task.predict(records)
+
+
+def test_dropout_is_on_in_every_training_step(name, tmp_path):
+    class Modes(lightning.Callback):
+        seen = ()
+
+        def on_train_batch_start(self, trainer, task, batch, index):
+            self.seen += (all(module.training for module in task.encoder.modules()),)
+
+    task, records = variant(name, DROPOUT)
+    fit(task, records, max_epochs=0).save(tmp_path / "model")
+    for again in (type(task)(tmp_path / "model"), lit_s2s.load(tmp_path / "model")):
+        fit(again, records, max_epochs=2, num_sanity_val_steps=1, callbacks=[modes := Modes()])
+        assert modes.seen == (True,) * 4
+        assert again.predict(records) == again.predict(records)
+
+
+def test_mixed_precision(name):
+    exact = fit(*variant(name)).scores["loss"]
+    assert fit(*variant(name), precision="bf16-mixed").scores["loss"] == pytest.approx(exact, rel=0.05)
+
+
+def test_the_training_step_reads_no_tensor_values(name):
+    """On the meta device any wait for the device, and any tensor made on another one, is an error."""
+    if "electra" in name:
+        pytest.skip("transformers inspects the mask")
+    task, records = variant(name, DROPOUT, optim={"fgm": 0.5})
+    batch = fit(task, records, max_epochs=0).collate(records).to("meta")
+    task.to("meta").training_step(batch, 0).backward()
+    assert task.encoder.word_vectors.grad.is_meta

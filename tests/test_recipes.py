@@ -1,0 +1,106 @@
+import math
+
+import lightning
+import pytest
+import torch
+from helpers import DOCUMENTS, PAIRS, Gradients, fit, variant
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+from lit_s2s import InputError
+from lit_s2s.training.plan import deal, global_batches
+
+
+class Steps(lightning.Callback):
+    """Each parameter's rate at each step, and its value afterwards."""
+
+    def __init__(self):
+        self.rates, self.weights = [], []
+
+    def on_before_optimizer_step(self, trainer, task, optimizer):
+        rate = {parameter: group["lr"] for group in optimizer.param_groups for parameter in group["params"]}
+        self.rates.append({name: rate.get(parameter) for name, parameter in task.named_parameters()})
+
+    def on_train_batch_end(self, trainer, task, *_):
+        self.weights.append({name: tensor.clone() for name, tensor in task.state_dict().items()})
+
+
+@given(st.lists(st.integers(1, 500), max_size=40), st.integers(1, 9))
+def test_dealing_is_complete_and_even(lengths, hands):
+    dealt = deal(lengths, hands)
+    assert sorted(index for hand in dealt for index in hand) == list(range(len(lengths)))
+    loads = [sum(lengths[index] for index in hand) for hand in dealt]
+    assert max(loads) - min(loads) <= max(lengths, default=0)
+
+
+def test_each_epoch_is_a_new_order_of_all_records():
+    first, second = (global_batches(50, 8, seed=1, epoch=epoch) for epoch in (0, 1))
+    assert [len(batch) for batch in first] == [8] * 6 + [2]
+    assert sorted(index for batch in first for index in batch) == list(range(50))
+    assert first != second
+    assert first != global_batches(50, 8, seed=2, epoch=0)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "decay"),
+    [
+        ("linear", [1, 0.8, 0.6, 0.4, 0.2]),
+        ("cosine", [(1 + math.cos(math.pi * n / 5)) / 2 for n in range(5)]),
+        ("constant", [1] * 5),
+    ],
+)
+def test_rates_keep_their_ratios_through_the_schedule(schedule, decay):
+    task, _ = variant("crf", optim={"lr": 2e-5, "warmup": 2, "schedule": schedule, "layer_decay": 0.5})
+    fit(task, DOCUMENTS, 1, callbacks=[steps := Steps()])
+    for name, peak in {
+        "encoder.embeddings.words.weight": 5e-6,
+        "encoder.layers.0.up.bias": 1e-5,
+        "encoder.layers.1.up.weight": 2e-5,
+        "head.emit.weight": 1e-3,
+        "head.crf.transitions": 2e-2,
+    }.items():
+        assert [rates[name] / peak for rates in steps.rates] == pytest.approx([1 / 3, 2 / 3, *decay])
+    assert task.head.crf.transitions.abs().max() > 0.02
+
+
+@pytest.mark.parametrize("name", ["unilm-bert", "crf-electra"])
+def test_frozen_layers_stay_as_they_were(name):
+    task, records = variant(name, optim={"freeze_layers": 1, "lr": 1e-2, "fgm": 0.1})
+    before = {key: tensor.clone() for key, tensor in fit(task, records, max_epochs=0).state_dict().items()}
+    for key, tensor in fit(task, records).state_dict().items():
+        assert torch.equal(tensor, before[key]) == (key.startswith("encoder") and ".1." not in key), key
+    with pytest.raises(InputError, match="has 2 layers"):
+        fit(variant(name, optim={"freeze_layers": 3})[0], records)
+
+
+def test_fgm_equals_one_attack_by_hand_on_each_record():
+    records = DOCUMENTS[:2]
+    task, _ = variant("crf", optim={"fgm": 0.5})
+    fit(task, DOCUMENTS, max_epochs=0)
+    total, words = 0, task.encoder.embeddings.words
+    for record in records:
+        vectors = []
+        with words.register_forward_hook(lambda module, inputs, output, seen=vectors: seen.append(output)):
+            clean = task([record]).loss
+        (slope,) = torch.autograd.grad(clean, vectors, retain_graph=True)
+        with words.register_forward_hook(lambda module, inputs, output, g=slope: output + 0.5 * g / g.norm()):
+            attacked = task([record]).loss
+        assert attacked > clean
+        total += (clean + attacked) / 2 * len(record["text"]) / 11
+    expected = dict(zip(dict(task.named_parameters()), torch.autograd.grad(total, task.parameters()), strict=True))
+    fit(task, records, callbacks=[kept := Gradients()])
+    assert_close(kept.steps[0], expected)
+
+
+def test_the_moving_average_is_what_is_scored_and_kept():
+    task, _ = variant("unilm-bert", optim={"lr": 1e-2, "ema": 0.3})
+    fit(task, PAIRS, 2, accumulate_grad_batches=2, max_epochs=2, callbacks=[steps := Steps()])
+    plain = fit(variant("unilm-bert", optim={"lr": 1e-2})[0], PAIRS, 2, accumulate_grad_batches=2, max_epochs=2)
+    assert_close(steps.weights[-1], plain.state_dict())  # validating with the average did not disturb training
+    average = steps.weights[1]
+    for step, weights in enumerate(steps.weights[3::2], 1):
+        decay = min(0.3, (1 + step) / (10 + step))
+        average = {name: decay * average[name] + (1 - decay) * weights[name] for name in weights}
+    assert_close(task.state_dict(), average)
+    assert task.scores["loss"] == pytest.approx(task(PAIRS).loss.item(), rel=1e-5)
