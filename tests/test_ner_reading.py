@@ -42,7 +42,7 @@ def read(tmp_path, content, labelled=True, **options):
         columns(["张三", "在", "北京", "大学"], "S-PER O B-ORG E-ORG"),
         RECORD,
         {"text": TEXT, "label": {"PER": {"张三": [[0, 1]]}, "ORG": {"北京大学": [[3, 6]]}}},
-        {"id": 1, "text": TEXT, "label": [[3, 7, "ORG"], [0, 2, "PER"]]},
+        {"id": 1, "text": TEXT, "label": [[3.0, 7.0, "ORG"], ["0", "2", "PER"]]},
         {
             "data": TEXT,
             "entities": [{"start_offset": e["start"], "end_offset": e["end"], **e} for e in RECORD["entities"]],
@@ -127,7 +127,7 @@ def test_english_lines_are_not_taken_for_columns(tmp_path):
         (columns(TEXT, BIO) + "好 0\n", r"data:8: '0' is not a tag"),
         (document(TEXT, (5, 9, "X")), r"data:1: the entity \[5, 9\) does not lie within"),
         (document(TEXT, (2, 2, "X")), r"data:1: the entity \[2, 2\)"),
-        (document(TEXT, ("0", 2, "X")), r"needs two whole numbers"),
+        (document(TEXT, (0.5, 2, "X")), r"needs two whole numbers"),
         ({"text": TEXT, "label": {"PER": {"张三": [[2, 3]]}}}, r"where the text has '在北'"),
         ({"text": TEXT, "entities": [{"from": 1}]}, r"unknown form"),
         ({"tokens": ["a", "b"], "tags": ["O"]}, r"2 tokens and 1 tags"),

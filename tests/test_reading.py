@@ -114,6 +114,8 @@ def test_unlabelled_lines_keep_empty_ones_and_other_fields_pass(tmp_path):
         ("a.csv", 'source,target\n"甲,乙\n丙,丁\n', r"a.csv:2: a quote opens"),
         ("a.csv", table(["foo,bar"], ","), r"a.csv:2: no source field among foo, bar"),
         ("a.tsv", "甲\t乙\t丙\n丁\t戊\t己\n", r"a.tsv:1: there are 3 columns.*data.fields.source=N"),
+        ("a.tsv", "甲,乙\n", r"a.tsv:1: there is one column"),
+        ("a.csv", "source,target\n甲,\n", r"no records in it \(records skipped for an empty source or target: 1"),
         ("a.txt", "甲\n乙\n", r"a.txt:1: this reads as plain text"),
         ("a.jsonl", JSONL.encode() + b'{"source": "\xff"}', r"a.jsonl:3: byte 0xff is not valid utf-8"),
         ("a.tsv", "résumé\tdétails\n".encode("cp1252"), r"a.tsv:1: byte 0xe9 .*data.encoding"),

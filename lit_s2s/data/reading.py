@@ -46,14 +46,16 @@ class Reader(Generic[R]):
         else:
             records, name = self.parse(items, labelled=labelled), "the data"
         if labelled and not records:
-            raise InputError("there are no records in it. Give at least one labelled record.", name)
+            skipped = "".join(f" ({what}: {count:,})" for what, count in self.notices.counts.items())
+            raise InputError(f"there are no records in it{skipped}. Give at least one labelled record.", name)
         return records
 
     def is_unlabelled(self, path: str) -> bool:
         """Whether no record of these files has more than an input and an id, as in a blind test set."""
-        request, role = self._request(True), next(iter(self.record_type.roles))
-        names = {name for row in replace(self)._file_rows(find_files([path]), True) for name in row.fields}
-        return "id" in names and len(names) == 2 and role in request.match(list(names))
+        probe, role = replace(self), next(iter(self.record_type.roles))
+        names = {name for row in probe._file_rows(find_files([path]), True) for name in row.fields}
+        is_json = all(found.startswith("json") for found in probe.found.values())
+        return is_json and "id" in names and len(names) == 2 and role in self._request(True).match(list(names))
 
     def parse(self, items: Sequence[Any], *, labelled: bool) -> list[R]:
         """Records from dicts, or from bare input texts."""

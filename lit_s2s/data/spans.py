@@ -28,7 +28,7 @@ def _cluener(value: Mapping[str, Any]) -> Iterator[tuple[Any, Any, Any, Any]]:
     for label, mentions in value.items():
         for surface, places in mentions.items():
             for start, last in places:
-                yield start, last + 1, label, surface
+                yield start, _whole(last) + 1, label, surface
 
 
 def _listed(items: Any, place: Place, notices: Notices) -> Iterator[tuple[Any, Any, Any, Any]]:
@@ -49,7 +49,14 @@ def _listed(items: Any, place: Place, notices: Notices) -> Iterator[tuple[Any, A
             yield start, end, label, None
 
 
+def _whole(value: Any) -> Any:
+    """Spreadsheets and data frames turn 15 into 15.0 or "15"."""
+    is_whole = value.is_integer() if isinstance(value, float) else isinstance(value, str) and value.isdecimal()
+    return int(value) if is_whole else value
+
+
 def _checked(start: Any, end: Any, label: Any, surface: str | None, *, text: str, place: Place) -> Entity:
+    start, end = _whole(start), _whole(end)
     if type(start) is not int or type(end) is not int or type(label) not in (str, int) or label == "":
         raise InputError(f"the entity {brief([start, end, label])} needs two whole numbers and a label.", place)
     if surface is not None and text[start:end] != surface:

@@ -116,6 +116,11 @@ def _name_columns(file: TextFile, table: Table, request: Request) -> list[str]:
     """Without a header, columns fill the roles in order, once row numbers and constant prompts are set aside."""
     widths = [len(_trim(cells)) for _, cells in table[:200]]
     names = [str(number) for number in range(1, max(widths, key=lambda width: (widths.count(width), width)) + 1)]
+    if len(names) == 1 and request.labelled:
+        raise InputError(
+            "there is one column, so no labels. Separate cells with tabs in a .tsv, and commas in a .csv.",
+            file.at(table[0][0]),
+        )
     if request.chosen:
         return names
     columns = list(range(len(names)))
