@@ -14,6 +14,7 @@ optim:
   lr: 8e-5
   head_lr: 1e-3
   layer_decay: 0.9
+  freeze_layers: 2
   warmup: 0.05
 
 trainer:
