@@ -1,7 +1,7 @@
 defaults:
   - _self_
-  - task: seq2seq
   - model: bert
+  - task: seq2seq # after model, so that a task can bring its own default model
   - tokenizer: auto
   - experiment: null
 
@@ -14,6 +14,7 @@ model:
   config: {}
 
 tokenizer:
+  kind: auto
   path: null
   vocab_size: 30000
   lowercase: null

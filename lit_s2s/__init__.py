@@ -1,4 +1,4 @@
-"""PyTorch Lightning modules for text generation and entity recognition, Chinese first.
+"""PyTorch Lightning modules for text generation, entity recognition and pretraining, Chinese first.
 
 Names are imported on first use, so that reading files and printing help never wait for torch.
 """
@@ -14,26 +14,32 @@ if TYPE_CHECKING:
     from lit_s2s.metrics.text import ExactMatch as ExactMatch
     from lit_s2s.metrics.text import Rouge as Rouge
     from lit_s2s.nn.crf import CRF as CRF
-    from lit_s2s.storage.pretrained import load_encoder as load_encoder
+    from lit_s2s.storage.backbones import load_encoder as load_encoder
+    from lit_s2s.tasks.clm import ClmModule as ClmModule
     from lit_s2s.tasks.loading import load as load
+    from lit_s2s.tasks.mlm import MlmModule as MlmModule
     from lit_s2s.tasks.ner import NerModule as NerModule
     from lit_s2s.tasks.seq2seq import Seq2SeqModule as Seq2SeqModule
+    from lit_s2s.tasks.span_corruption import SpanCorruptionModule as SpanCorruptionModule
     from lit_s2s.tokenization.loading import load_tokenizer as load_tokenizer
     from lit_s2s.training.datamodule import TextDataModule as TextDataModule
 
 _HOMES = {
     "Bleu": "metrics.text",
     "CRF": "nn.crf",
+    "ClmModule": "tasks.clm",
     "EntityScores": "metrics.entities",
     "ExactMatch": "metrics.text",
     "InputError": "errors",
+    "MlmModule": "tasks.mlm",
     "NerModule": "tasks.ner",
     "Rouge": "metrics.text",
     "Seq2SeqModule": "tasks.seq2seq",
+    "SpanCorruptionModule": "tasks.span_corruption",
     "TextDataModule": "training.datamodule",
     "TokenF1": "metrics.entities",
     "load": "tasks.loading",
-    "load_encoder": "storage.pretrained",
+    "load_encoder": "storage.backbones",
     "load_tokenizer": "tokenization.loading",
 }
 __all__ = list(_HOMES)

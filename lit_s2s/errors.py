@@ -35,9 +35,15 @@ class Notices:
             self.counts[what] = self.counts.get(what, 0) + count
             self._first.setdefault(what, place)
 
+    def add_unknown(self, unknown: int, tokens: int, first: Place) -> None:
+        self.add(f"[UNK] tokens, {unknown / tokens:.2%} of all", first, unknown)
+
+    def entries(self) -> list[tuple[str, Place, int]]:
+        return [(what, self._first[what], count) for what, count in self.counts.items()]
+
     def report(self) -> None:
-        for what, count in self.counts.items():
-            log.warning("%s: %s (first at %s)", what, f"{count:,}", self._first[what])
+        for what, place, count in self.entries():
+            log.warning("%s: %s (first at %s)", what, f"{count:,}", place)
 
 
 def suggest(word: str, known: Iterable[str], prefix: str = "") -> str:

@@ -8,7 +8,10 @@ from typing import Any
 
 from lit_s2s.errors import InputError, Place
 
-_SMALL_FILES = ["*config.json", "tokenizer.json", "vocab.txt", "lit_s2s_*.json", "added_tokens.json"]
+_SMALL_FILES = [
+    *("*config.json", "lit_s2s_*.json", "tokenizer.json", "added_tokens.json", "special_tokens_map.json"),
+    *("vocab.txt", "vocab.json", "merges.txt", "spiece.model", "tokenizer.model"),
+]
 _WEIGHT_FILES = (["model*.safetensors", "model.safetensors.index.json"], ["pytorch_model*.bin*"])
 
 
@@ -41,6 +44,10 @@ def _download(name: str, patterns: Sequence[str]) -> Path:
             f"{name} is not a folder here and could not be downloaded ({reason}). Set model.pretrained to a folder "
             "that holds it, set HF_ENDPOINT to a mirror, or start from scratch with model.pretrained=null."
         ) from error
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    return read_settings(folder / "config.json") or read_settings(folder / "bert_config.json")
 
 
 def read_settings(path: Path) -> dict[str, Any]:

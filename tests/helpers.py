@@ -56,22 +56,52 @@ DOCUMENTS = [
     document("上海大学的张三", (0, 4, "ORG"), (5, 7, "PER")),
 ]
 
+TEXTS = [{"text": pair["source"] + "，" + pair["target"] + "。"} for pair in PAIRS]
+
+_T5 = {
+    "d_model": 16,
+    "d_kv": 8,
+    "d_ff": 24,
+    "num_layers": 2,
+    "num_decoder_layers": 2,
+    "num_heads": 2,
+    "dropout_rate": 0.0,
+}
+_BART_SIDE = {"layers": 2, "attention_heads": 2, "ffn_dim": 24}
+TINY_OF = {
+    "t5": _T5,
+    "mt5": _T5,
+    "bart": {"d_model": 16, "dropout": 0.0, "init_std": 0.3}
+    | {f"{side}_{name}": value for side in ("encoder", "decoder") for name, value in _BART_SIDE.items()},
+    "gpt2": {"n_embd": 16, "n_layer": 2, "n_head": 2, "initializer_range": 0.3}
+    | {f"{name}_pdrop": 0.0 for name in ("resid", "embd", "attn")},
+}
+_SHORT = {"max_length": 6, "decode": {"max_length": 4}}
+
 # Every task passes the same checks, in each of these forms: module, its arguments, records.
 VARIANTS = {
     "unilm-bert": (lit_s2s.Seq2SeqModule, {"max_target_length": 10}, PAIRS),
     "unilm-nezha": (lit_s2s.Seq2SeqModule, {"architecture": "nezha", "max_target_length": 10}, PAIRS),
+    "seq2seq-t5": (lit_s2s.Seq2SeqModule, {"architecture": "t5", "max_target_length": 5}, PAIRS),
+    "seq2seq-bart": (lit_s2s.Seq2SeqModule, {"architecture": "bart", "max_target_length": 5}, PAIRS),
+    "seq2seq-gpt2": (lit_s2s.Seq2SeqModule, {"architecture": "gpt2", "max_target_length": 5}, PAIRS),
     "crf": (lit_s2s.NerModule, {"max_length": 20}, DOCUMENTS),
     "softmax-roformer": (lit_s2s.NerModule, {"head": "softmax", "architecture": "roformer"}, DOCUMENTS),
     "pointer": (lit_s2s.NerModule, {"head": "global_pointer"}, DOCUMENTS),
     "crf-electra": (lit_s2s.NerModule, {"architecture": "electra"}, DOCUMENTS),
+    "mlm": (lit_s2s.MlmModule, {"max_length": 16}, TEXTS),
+    "clm": (lit_s2s.ClmModule, {"architecture": "gpt2", **_SHORT}, TEXTS),
+    "spans-mt5": (lit_s2s.SpanCorruptionModule, {"architecture": "mt5", **_SHORT}, TEXTS),
 }
 
 
-def variant(name, config=None, **arguments):
+def variant(name, config=None, dropout=0.0, **arguments):
     """A task that is not built yet, and its records."""
     module, own, records = VARIANTS[name]
+    tiny = TINY_OF.get(own.get("architecture"), TINY)
+    tiny = {key: dropout if "drop" in key else value for key, value in tiny.items()}
     torch.manual_seed(0)
-    return module(None, config=TINY | (config or {}), **(own | arguments)), records
+    return module(None, config=tiny | (config or {}), **(own | arguments)), records
 
 
 def trainer(**arguments):
@@ -114,7 +144,8 @@ def published(folder, kind="BertForPreTraining", **config):
     import transformers
 
     model_class = getattr(transformers, kind)
-    model = shaken(model_class(model_class.config_class(**({"vocab_size": len(TOKENS)} | TINY | config))))
+    tiny = TINY_OF.get(model_class.config_class.model_type, TINY)
+    model = shaken(model_class(model_class.config_class(**({"vocab_size": len(TOKENS)} | tiny | config))))
     model.save_pretrained(folder)
     write_vocabulary(folder)
     return model

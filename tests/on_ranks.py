@@ -23,7 +23,8 @@ def run(devices, folder, base):
         task, records = variant(name)
         results[name] = train(task, records, records[:5])
         task.save(folder / name)
-    for name in ("unilm-nezha", "crf"):
+        assert (folder / name / "config.json").exists()  # on every rank
+    for name in ("unilm-nezha", "crf", "seq2seq-t5"):
         task, records = variant(name, optim={"fgm": 0.5, "ema": 0.9, "layer_decay": 0.8, "freeze_layers": 0})
         results[f"{name} with every option"] = train(task, records, records, accumulate_grad_batches=2)
 

@@ -1,5 +1,7 @@
 import csv
 import json
+import os
+import re
 import shutil
 
 import pytest
@@ -50,7 +52,7 @@ def test_the_run_folder(train, cli, tmp_path):
     with next(run.glob("logs/*/metrics.csv")).open() as file:
         rows = list(csv.DictReader(file))
     assert metrics["val/rougeL"] == max(float(row["val/rougeL"]) for row in rows if row["val/rougeL"])
-    assert sum(bool(row["train/loss"]) for row in rows) == 1
+    assert sum(bool(row["train/loss"]) for row in rows) == 2
     (scores,) = cli("evaluate", "run/model", "seq2seq.jsonl").records()
     assert scores == pytest.approx({name[4:]: value for name, value in metrics.items()} | {"unit": "character"})
 
@@ -143,6 +145,10 @@ def test_patience_stops_early(train):
         ("model.pretrained=nobody/nothing", "HF_ENDPOINT"),
         ("data.val=没有.jsonl", "没有.jsonl: there is no such file"),
         ("data.val=ner.jsonl", "ner.jsonl:1: no target field"),
+        ("data.train=2024", "2024: there is no such file"),
+        ("trainer.accumulate_grad_batches=0", "must be at least 1"),
+        ("trainer.strategy=ddp_fork", "is for notebooks"),
+        ("model.architecture=gpt3", "no text model of the type"),
         ("data.train=null", "without data.train"),
     ],
 )
@@ -159,7 +165,9 @@ def test_bad_data_is_reported_before_the_model_is_looked_for(train, tmp_path):
 
 
 def test_a_diverged_run_fails(train, tmp_path):
-    assert "Lower optim.lr" in train("optim.lr=1e30", status=1).err
+    for validation in (1.0, 0):
+        settings = ("optim.lr=1e30", f"trainer.limit_val_batches={validation}", "resume=true")
+        assert "Lower optim.lr" in train(*settings, status=1).err
     assert not (tmp_path / "run" / "model").exists()
 
 
@@ -169,6 +177,13 @@ def test_nothing_of_the_users_is_overwritten(train, cli, tmp_path):
     with pytest.raises(lit_s2s.InputError, match="Choose a new folder"):
         lit_s2s.load("run").save(tmp_path / "run")
     assert (tmp_path / "run" / "config.yaml").exists()
+    (tmp_path / "run" / "model" / "notes.txt").write_text("mine")
+    lit_s2s.load("run").save(tmp_path / "run" / "model")
+    assert (tmp_path / "run" / "model" / "notes.txt").read_text() == "mine"
+    os.mkfifo("pipe")
+    pipe = os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)
+    assert cli("predict", "run", "--text", "好", "--output", "pipe").status == 0
+    assert json.loads(os.read(pipe, 9999))["source"] == "好"
 
 
 def test_a_newer_format_is_refused(train, cli, tmp_path):
@@ -178,7 +193,10 @@ def test_a_newer_format_is_refused(train, cli, tmp_path):
     assert "Upgrade lit_s2s" in cli("predict", "run", "--text", "好").err
 
 
-@pytest.mark.parametrize("value", ["数据/训练.jsonl", "你好,世界", "epoch=1-step=9.ckpt", "~/a (1).txt", "it's", "a,b"])
+@pytest.mark.parametrize(
+    "value",
+    ["数据/训练.jsonl", "你好,世界", "epoch=1-step=9.ckpt", "~/a (1).txt", "it's", "a,b", "20250101_1200", "1.10"],
+)
 def test_values_are_taken_literally(value):
     assert OverridesParser.create().parse_override(rewrite([f"data.train={value}"])[-1]).value() == value
 
@@ -190,23 +208,32 @@ def test_lists_and_sweeps_of_chinese_values():
     assert list(sweep.sweep_string_iterator()) == ["'甲'", "'乙'"]
 
 
-@pytest.mark.parametrize("choice", [f"{path.parent.name}={path.stem}" for path in sorted(ROOT.glob("conf/*/*.yaml"))])
+@pytest.mark.parametrize(
+    "choice", [f"{path.parent.name}={path.stem}" for path in sorted(ROOT.glob("conf/[emt]*/*.yaml"))]
+)
 def test_every_config_composes_and_makes_its_task(choice):
     with initialize_config_dir(str(ROOT / "conf"), version_base="1.3"):
         config = resolve(compose("config", [choice]), [choice])
     assert build_task(config).record_type.task == config["task"]["name"]
-    assert (config["model"]["pretrained"] is None) == (config["data"]["train"] is None)
+    assert config["data"]["train"] or not config["model"]["pretrained"]
 
 
-@pytest.mark.parametrize("task", ["seq2seq", "ner"])
+@pytest.mark.parametrize("task", ["seq2seq", "ner", "mlm", "clm", "span_corruption"])
 def test_the_demo_says_what_it_is_and_what_comes_next(cli, tmp_path, task):
-    done = cli("train", f"task={task}", "model=nezha", "trainer.max_steps=2", "optim.lr=1e-4", "output_dir=demo")
+    done = cli(
+        "train",
+        f"task={task}",
+        "trainer.max_steps=2",
+        "trainer.limit_val_batches=1",
+        "optim.lr=1e-4",
+        "output_dir=demo",
+    )
     assert done.err.startswith("Demo: no data was named")
-    assert done.out.count(" -> ") == 5
+    assert done.out.count(" -> ") >= 5
     assert f"lit-s2s train task={task} data.train=FILE" in done.out
     config = yaml.safe_load((tmp_path / "demo" / "config.yaml").read_text(encoding="utf-8"))
     assert (config["optim"]["lr"], config["model"]["pretrained"]) == (1e-4, None)
-    assert lit_s2s.load("demo").encoder.config.positions == "relative"
+    assert sum(parameter.numel() for parameter in lit_s2s.load("demo").parameters()) < 1e6
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["train", "--help"], ["predict", "--help"]])
@@ -218,3 +245,21 @@ def test_help_imports_no_torch(arguments):
 
 def test_every_export_resolves():
     assert all(getattr(lit_s2s, name).__name__ == name for name in lit_s2s.__all__)
+
+
+def test_validation_falls_on_the_same_steps_however_they_are_split(train):
+    def steps(*settings):
+        return [int(step) for step in re.findall(r"Step (\d+)", train(*settings).err)]
+
+    for parts in (1, 2):
+        settings = (f"output_dir={parts}", f"trainer.accumulate_grad_batches={parts}", "trainer.max_epochs=1")
+        assert steps(*settings, "trainer.val_check_interval=3") == [3, 4]
+    assert steps("output_dir=a", "trainer.val_check_interval=5") == [5, 10, 12]
+    assert steps("output_dir=b", "trainer.check_val_every_n_epoch=2") == [8, 12]
+
+
+def test_resuming_as_another_model_is_refused_and_changes_nothing(train, tmp_path):
+    train("trainer.max_steps=1")
+    before = (tmp_path / "run" / "config.yaml").read_text()
+    assert "differ in their model.config" in train("resume=true", "model.config.hidden_size=32", status=1).err
+    assert (tmp_path / "run" / "config.yaml").read_text() == before

@@ -119,4 +119,12 @@ def test_pointer_loss_equals_the_published_formula():
                 )
             expected += torch.log(above * below)
     documents, targets = Ragged.of(lengths), head.targets([Span(0, 2, 0), Span(0, 4, 1), Span(7, 8, 1)], 8)
-    assert_close(head.loss(head(hidden, documents), targets, documents), expected)
+    assert_close(head.loss(head(hidden, documents), targets, Ragged.groups(lengths)), expected)
+
+
+def test_one_long_document_does_not_widen_the_others():
+    head, lengths = shaken(TagHead(4, 2, chain=True)), [3, 400, 0, 20, 7]
+    scores, tags = torch.randn(430, 5), torch.zeros(430, dtype=torch.long)
+    groups = Ragged.groups(lengths)
+    assert sum(group.mask.numel() for group in groups) == 400 + 4 * 20
+    assert_close(head.loss(scores, tags, groups), head.loss(scores, tags, [Ragged.of(lengths)]))

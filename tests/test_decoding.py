@@ -41,7 +41,7 @@ class Model:
         """From a whole forward pass, with no cache."""
         ids = [*source, *target]
         hidden = self.encoder.encode(pack([Tokens(ids, [len(ids) - 1], len(source))]))
-        return self.head(hidden, self.encoder.word_vectors)[0].log_softmax(0).tolist()
+        return self.head.logits(hidden, self.encoder.word_vectors)[0].log_softmax(0).tolist()
 
     def plain_beam_search(self, source, width, max_length=10, penalty=1.0):
         open_beams, finished = [(0.0, [])], []

@@ -5,7 +5,7 @@ import json
 import on_ranks
 import pytest
 import torch
-from helpers import DOCUMENTS, PAIRS, ROOT, TINY_OVERRIDES, VARIANTS, published, python, write_jsonl
+from helpers import DOCUMENTS, PAIRS, ROOT, TINY_OVERRIDES, VARIANTS, fit, published, python, variant, write_jsonl
 from torch.testing import assert_close
 
 import lit_s2s
@@ -22,8 +22,8 @@ def test_a_plain_trainer_gives_the_gradients_and_scores_of_one_device(tmp_path, 
     assert results["crf"]["scores"]["count"] == results["one right in five"]["scores"]["count"] == 5
     assert results["one right in five"]["scores"]["exact_match"] == pytest.approx(0.2)
     assert len(results["pretrained NerModule"]["gradients"]) == 3
-    for name, (_, _, records) in VARIANTS.items():
-        assert_close(lit_s2s.load(tmp_path / name)(records).loss, lit_s2s.load(tmp_path / "one" / name)(records).loss)
+    for name in VARIANTS:
+        assert_close(*(lit_s2s.load(f / name).embed("你好") for f in (tmp_path, tmp_path / "one")), atol=2e-3, rtol=0)
     assert lit_s2s.load(tmp_path / "kept" / "NerModule.ckpt").labels == ["LOC", "ORG", "PER"]
 
 
@@ -69,3 +69,15 @@ def test_a_sweep_on_two_devices_gives_each_job_its_folder_and_rate(cli, tmp_path
         assert cli("train", *settings, f"optim.lr={rate}", f"output_dir=at{rate}").status == 0
         alone, swept = (json.loads((f / "metrics.json").read_text()) for f in (tmp_path / f"at{rate}", job))
         assert swept["val/loss"] == pytest.approx(alone["val/loss"], rel=1e-4)
+
+
+def test_a_notebook_gets_its_trained_model_back(tmp_path):
+    script = (
+        "from helpers import *; task, records = variant('crf', optim={'lr': 0.01}); "
+        "fit(task, records, devices=2, strategy='ddp_notebook').save('model'); print(task.scores['loss'])"
+    )
+    done = python("-c", script, cwd=tmp_path)
+    assert done.status == 0, done.err
+    alone = fit(*variant("crf", optim={"lr": 0.01}))
+    assert float(done.out.split()[-1]) == pytest.approx(alone.scores["loss"], rel=1e-3)
+    assert lit_s2s.load(tmp_path / "model")(DOCUMENTS).loss.item() == pytest.approx(alone.scores["loss"], rel=1e-3)

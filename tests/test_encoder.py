@@ -53,7 +53,7 @@ def test_nezha_equals_transformers_4(tmp_path, inputs):
 
     task = lit_s2s.Seq2SeqModule(REFERENCES / "nezha", tokenizer={"path": str(write_vocabulary(tmp_path, TOKENS[:40]))})
     task.eval().configure_model()
-    logits = task.lm_head(task.encoder.encode(packed(inputs, unilm=True)), task.encoder.word_vectors)
+    logits = task.lm_head.logits(task.backbone.encode(packed(inputs, unilm=True)), task.backbone.word_vectors)
     assert_close(logits, inputs["unilm_logits"][real], **CLOSE)
 
 

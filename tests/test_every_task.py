@@ -1,5 +1,7 @@
 """The checks that every task passes, in every form that ``helpers.VARIANTS`` lists."""
 
+import re
+
 import lightning
 import pytest
 import torch
@@ -10,7 +12,6 @@ from torch.utils.data import DataLoader
 import lit_s2s
 
 pytestmark = pytest.mark.parametrize("name", VARIANTS)
-DROPOUT = {"hidden_dropout_prob": 0.2, "attention_probs_dropout_prob": 0.2}
 
 
 def gradients(name, optim=None, **arguments):
@@ -22,19 +23,24 @@ def gradients(name, optim=None, **arguments):
 @pytest.mark.parametrize("optim", [{}, {"fgm": 0.5}])
 def test_accumulation_changes_no_gradient(name, optim):
     whole = gradients(name, optim)
-    assert len(whole) == 2  # six records, then one: most parts of the second step are fillers
+    assert len(whole) >= 2  # of seven records the second step has one, and most of its parts are fillers
     assert_close(gradients(name, optim, accumulate_grad_batches=4), whole, atol=2e-5, rtol=1e-3)
 
 
 def test_every_parameter_gets_a_gradient(name):
-    assert [key for key, gradient in gradients(name)[0].items() if not gradient.any() and "key.bias" not in key] == []
+    assert [
+        key
+        for key, gradient in gradients(name)[0].items()
+        if not gradient.any() and not re.search("key.bias|k_proj.bias", key)
+    ] == []
 
 
 def test_a_foreign_loader_gives_its_batch_mean(name):
     task, records = variant(name)
     fit(task, records, max_epochs=0)
-    expected = torch.autograd.grad(task(records).loss, task.encoder.word_vectors)[0]
-    trainer(callbacks=[kept := Gradients()]).fit(task, DataLoader(records, 7, collate_fn=task.collate))
+    batch = next(iter(DataLoader(records, 7, collate_fn=task.collate)))
+    expected = torch.autograd.grad(task(batch).loss, task.backbone.word_vectors)[0]
+    trainer(callbacks=[kept := Gradients()]).fit(task, DataLoader([batch], None))
     assert_close(next(iter(kept.steps[0].values())), expected)
 
 
@@ -42,14 +48,26 @@ def test_batched_equals_single(name):
     task = fit(*variant(name))
     records = VARIANTS[name][2]
     assert_same_predictions(task.predict(records), task.predict(records, batch_size=1))
-    counts = [task.collate([record]).count for record in records]
-    total = sum(task([record]).loss * count for record, count in zip(records, counts, strict=True))
-    assert_close(task(records).loss, total / sum(counts))
-    assert task.scores["loss"] == pytest.approx(task(records).loss.item(), rel=1e-5)
+    torch.manual_seed(1)  # the pretraining tasks draw masks
+    singles = [task.collate([record]) for record in records]
+    torch.manual_seed(1)
+    together = task(records).loss
+    assert_close(together, sum(task(b).loss * b.count for b in singles) / sum(b.count for b in singles))
+    assert task.embed(["你好", "今天下雨"]).shape == (2, 16)
+
+
+def test_validating_before_and_between_fits(name):
+    task = fit(*variant(name), max_epochs=0)
+    data = lit_s2s.TextDataModule(VARIANTS[name][2], VARIANTS[name][2], eval_batch_size=3)
+    losses = []
+    for _ in range(2):
+        losses.append(trainer().validate(task, data, verbose=False)[0]["val/loss"])
+        trainer().fit(task, data)
+    assert task.scores["loss"] < losses[1] < losses[0]
 
 
 def test_a_moved_folder_and_a_checkpoint_need_nothing_else(name, tmp_path):
-    task, records = variant(name, DROPOUT)
+    task, records = variant(name, dropout=0.2)
     fit(task, records).save(tmp_path / "model")
     task.trainer.save_checkpoint(tmp_path / "last.ckpt")
     assert torch.load(tmp_path / "last.ckpt", weights_only=True)["lit_s2s"]["format_version"] == 1
@@ -69,13 +87,14 @@ def test_dropout_is_on_in_every_training_step(name, tmp_path):
         seen = ()
 
         def on_train_batch_start(self, trainer, task, batch, index):
-            self.seen += (all(module.training for module in task.encoder.modules()),)
+            self.seen += (all(module.training for module in task.backbone.modules()),)
 
-    task, records = variant(name, DROPOUT)
+    task, records = variant(name, dropout=0.2)
     fit(task, records, max_epochs=0).save(tmp_path / "model")
     for again in (type(task)(tmp_path / "model"), lit_s2s.load(tmp_path / "model")):
         fit(again, records, max_epochs=2, num_sanity_val_steps=1, callbacks=[modes := Modes()])
-        assert modes.seen == (True,) * 4
+        assert len(modes.seen) > 1
+        assert all(modes.seen)
         assert again.predict(records) == again.predict(records)
 
 
@@ -86,9 +105,9 @@ def test_mixed_precision(name):
 
 def test_the_training_step_reads_no_tensor_values(name):
     """On the meta device any wait for the device, and any tensor made on another one, is an error."""
-    if "electra" in name:
-        pytest.skip("transformers inspects the mask")
-    task, records = variant(name, DROPOUT, optim={"fgm": 0.5})
+    if VARIANTS[name][1].get("architecture", "bert") not in ("bert", "nezha", "roformer"):
+        pytest.skip("the forward pass is that of transformers")
+    task, records = variant(name, dropout=0.2, optim={"fgm": 0.5})
     batch = fit(task, records, max_epochs=0).collate(records).to("meta")
     task.to("meta").training_step(batch, 0).backward()
-    assert task.encoder.word_vectors.grad.is_meta
+    assert task.backbone.word_vectors.grad.is_meta

@@ -38,7 +38,7 @@ def there_and_back(task, record):
 def byte_level():
     names = ["<s>", "<pad>", "</s>", *sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())]
     backend = tokenizers.Tokenizer(tokenizers.models.BPE({name: i for i, name in enumerate(names)}, []))
-    backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel()
+    backend.pre_tokenizer, backend.decoder = tokenizers.pre_tokenizers.ByteLevel(), tokenizers.decoders.ByteLevel()
     return Tokenizer(backend)
 
 
@@ -93,7 +93,7 @@ def test_entities_lost_to_the_tokenizer_stay_in_the_recall_denominator(wordpiece
 @given(length=st.integers(0, 80), size=st.integers(1, 20))
 def test_windows_want_each_token_once_with_context(length, size):
     ids = list(range(length))
-    parts = list(windows(ids, find_units("好" * length, [(i, i + 1) for i in ids]), size, (-1, -2)))
+    parts = list(windows(ids, find_units("好" * length, [(i, i + 1) for i in ids]), size, ([-1], [-2])))
     assert [part.ids[position] for part in parts for position in part.wanted] == ids
     for part in parts:
         assert len(part.ids) <= size + 2
@@ -147,7 +147,7 @@ def test_any_transformers_encoder(tmp_path, kind):
 def test_a_model_that_is_no_encoder_is_refused(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "gpt2"}')
     write_vocabulary(tmp_path)
-    with pytest.raises(InputError, match="gpt2 is not an encoder"):
+    with pytest.raises(InputError, match="cannot use gpt2, which is a causal"):
         NerModule(tmp_path, labels=["LOC"]).configure_model()
 
 

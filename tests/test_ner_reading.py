@@ -16,8 +16,8 @@ def columns(tokens, tags, line="{} {}"):
     return "".join(line.format(*pair) + "\n" for pair in zip(tokens, tags.split(), strict=True))
 
 
-def read(tmp_path, content, labelled=True, **options):
-    path = tmp_path / "data"
+def read(tmp_path, content, labelled=True, name="data", **options):
+    path = tmp_path / name
     path.write_text(content if isinstance(content, str) else json.dumps(content), encoding="utf-8")
     reader = Reader(Document, **options)
     return [record.to_json() for record in reader.read(path, labelled=labelled)], reader.notices.counts
@@ -38,6 +38,7 @@ def read(tmp_path, content, labelled=True, **options):
         columns(TEXT, "B-PER E-PER O B-ORG M-ORG M-ORG E-ORG"),
         columns(TEXT, "B-PER L-PER O B-ORG I-ORG I-ORG L-ORG"),
         columns(TEXT, "B_PER I_PER O ORG-B ORG-I ORG-I ORG-I"),
+        columns(TEXT, BIO.replace(" O ", " 0 ")),
         columns(TEXT, "PER PER O ORG ORG ORG ORG"),
         columns(["张三", "在", "北京", "大学"], "S-PER O B-ORG E-ORG"),
         RECORD,
@@ -124,12 +125,13 @@ def test_english_lines_are_not_taken_for_columns(tmp_path):
     ("content", "message"),
     [
         (columns(TEXT, BIO) + "好\n", r"data:8: this line has 1 of the file's 2 columns"),
-        (columns(TEXT, BIO) + "好 0\n", r"data:8: '0' is not a tag"),
+        (columns(TEXT, BIO) + "好 PER\n", r"data:8: 'PER' is not a tag"),
         (document(TEXT, (5, 9, "X")), r"data:1: the entity \[5, 9\) does not lie within"),
         (document(TEXT, (2, 2, "X")), r"data:1: the entity \[2, 2\)"),
         (document(TEXT, (0.5, 2, "X")), r"needs two whole numbers"),
         ({"text": TEXT, "label": {"PER": {"张三": [[2, 3]]}}}, r"where the text has '在北'"),
         ({"text": TEXT, "entities": [{"from": 1}]}, r"unknown form"),
+        (columns("北京", "1 2"), r"data:1: '1' is not a tag"),
         ({"tokens": ["a", "b"], "tags": ["O"]}, r"2 tokens and 1 tags"),
         ({"tokens": ["a", "b"], "tags": [0, 1]}, r"are numbers"),
     ],
@@ -137,3 +139,24 @@ def test_english_lines_are_not_taken_for_columns(tmp_path):
 def test_bad_entities(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, content)
+
+
+def test_csv_with_a_token_on_each_row_or_spans_in_a_cell(tmp_path):
+    by_token = "word,tag\n" + columns(TEXT, BIO, "{},{}") + ",\n" + '",",O\n'
+    assert read(tmp_path, by_token, name="a.csv")[0] == [RECORD, document(",")]
+    for cell in ('[[0,2,""PER""],[3,7,""ORG""]]', "[(0, 2, 'PER'), (3, 7, 'ORG')]"):
+        assert read(tmp_path, f'text,entities\n{TEXT},"{cell}"\n', name="a.csv")[0] == [RECORD]
+
+
+def test_tag_lists_are_read_in_one_style_which_is_said(tmp_path):
+    lists = [{"tokens": list("张三在"), "tags": ["PER", "PER", "O"]}, {"tokens": list("张三"), "tags": ["PER", "PER"]}]
+    records, counts = read(tmp_path, lists)
+    assert records == [document("张三在", (0, 2, "PER")), document("张三", (0, 2, "PER"))]
+    assert list(counts.values()) == [2]
+
+
+def test_label_studio_tasks_that_nobody_annotated_are_not_gold(tmp_path):
+    done = [{"result": []}]
+    tasks = [{"data": {"text": TEXT}, "annotations": a} for a in ([], [{"result": [], "was_cancelled": True}], done)]
+    assert read(tmp_path, tasks) == ([document(TEXT)], {"tasks skipped because nobody annotated them": 2})
+    assert read(tmp_path, [{"text": TEXT, "annotation_id": 3}])[0] == [document(TEXT)]

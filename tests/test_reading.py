@@ -163,3 +163,17 @@ def test_demo_reads_numbers_rightly():
         3050: "三千零五十",
     }
     assert {number: numbers.read_number(number) for number in spoken} == spoken
+
+
+def test_a_second_field_that_could_be_the_source_is_said():
+    reader = Reader(Pair)
+    reader.read([{"source": "新华网", "title": "下雪", "content": "今天下了大雪"}])
+    assert list(reader.notices.counts) == [
+        "records whose source was read from 'source' and not 'content' (see data.fields.source)"
+    ]
+
+
+def test_every_row_of_a_one_column_table_is_an_input(tmp_path):
+    for header in ("", "text\n"):
+        records = read(tmp_path, "a.csv", header + '你好\n""\n问题\n', labelled=False)
+        assert [record["source"] for record in records] == ["你好", "", "问题"]

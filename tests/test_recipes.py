@@ -35,11 +35,11 @@ def test_dealing_is_complete_and_even(lengths, hands):
 
 
 def test_each_epoch_is_a_new_order_of_all_records():
-    first, second = (global_batches(50, 8, seed=1, epoch=epoch) for epoch in (0, 1))
+    first, second = (list(global_batches(50, 8, seed=1, epoch=epoch)) for epoch in (0, 1))
     assert [len(batch) for batch in first] == [8] * 6 + [2]
     assert sorted(index for batch in first for index in batch) == list(range(50))
     assert first != second
-    assert first != global_batches(50, 8, seed=2, epoch=0)
+    assert first != list(global_batches(50, 8, seed=2, epoch=0))
 
 
 @pytest.mark.parametrize(
@@ -54,9 +54,9 @@ def test_rates_keep_their_ratios_through_the_schedule(schedule, decay):
     task, _ = variant("crf", optim={"lr": 2e-5, "warmup": 2, "schedule": schedule, "layer_decay": 0.5})
     fit(task, DOCUMENTS, 1, callbacks=[steps := Steps()])
     for name, peak in {
-        "encoder.embeddings.words.weight": 5e-6,
-        "encoder.layers.0.up.bias": 1e-5,
-        "encoder.layers.1.up.weight": 2e-5,
+        "backbone.embeddings.words.weight": 5e-6,
+        "backbone.layers.0.up.bias": 1e-5,
+        "backbone.layers.1.up.weight": 2e-5,
         "head.emit.weight": 1e-3,
         "head.crf.transitions": 2e-2,
     }.items():
@@ -69,7 +69,7 @@ def test_frozen_layers_stay_as_they_were(name):
     task, records = variant(name, optim={"freeze_layers": 1, "lr": 1e-2, "fgm": 0.1})
     before = {key: tensor.clone() for key, tensor in fit(task, records, max_epochs=0).state_dict().items()}
     for key, tensor in fit(task, records).state_dict().items():
-        assert torch.equal(tensor, before[key]) == (key.startswith("encoder") and ".1." not in key), key
+        assert torch.equal(tensor, before[key]) == (key.startswith("backbone") and ".1." not in key), key
     with pytest.raises(InputError, match="has 2 layers"):
         fit(variant(name, optim={"freeze_layers": 3})[0], records)
 
@@ -78,7 +78,7 @@ def test_fgm_equals_one_attack_by_hand_on_each_record():
     records = DOCUMENTS[:2]
     task, _ = variant("crf", optim={"fgm": 0.5})
     fit(task, DOCUMENTS, max_epochs=0)
-    total, words = 0, task.encoder.embeddings.words
+    total, words = 0, task.backbone.embeddings.words
     for record in records:
         vectors = []
         with words.register_forward_hook(lambda module, inputs, output, seen=vectors: seen.append(output)):

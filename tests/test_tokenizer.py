@@ -1,6 +1,7 @@
 import multiprocessing
 import pickle
 
+import jieba
 import pytest
 import tokenizers
 import transformers
@@ -9,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lit_s2s import InputError, load_tokenizer
-from lit_s2s.tokenization.loading import TokenizerSettings, save_tokenizer
+from lit_s2s.tokenization.loading import save_tokenizer
 from lit_s2s.tokenization.tokenizer import Tokenizer
+from lit_s2s.tokenization.wordpiece import train_wordpiece
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +68,7 @@ def test_any_function_can_split_words(vocabulary):
         tokenizer = pickle.loads(pickle.dumps(load_tokenizer(vocabulary, pre_tokenize=splitter)))
         assert tokenizer.tokenize("北京") == ["北京"]
         assert tokenizer.tokenize("在北京") == ["在", "北", "京"]
+    assert load_tokenizer(vocabulary, pre_tokenize=jieba.lcut).splitter.name == "jieba:lcut"
     with pytest.raises(InputError, match="no import path"):
         load_tokenizer(vocabulary, pre_tokenize=lambda text: [text])
     with pytest.raises(InputError, match="cannot be imported"):
@@ -98,9 +101,9 @@ def test_decoded_text_reads_as_typed(tokenizer, tokens, source, text):
 
 
 def test_a_built_vocabulary_covers_its_text_and_unseen_numbers():
-    tokenizer = TokenizerSettings().build(["the cat 花了25元", "the Dog 花了25元或70元"])
+    texts = ["the cat 花了25元", "the Dog 花了25元或70元"]
+    tokenizer = Tokenizer(train_wordpiece(texts, 99, exact=False, lowercase=False, splitter=None))
     assert tokenizer.tokenize("the 572 Dog花") == ["the", "5", "##7", "##2", "D", "##o", "##g", "花"]
-    assert len(TokenizerSettings(vocab_size=9).build(["一二三四五六七八九"])) == 9
 
 
 def test_bytes_of_one_character_share_its_offsets():

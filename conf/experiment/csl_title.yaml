@@ -1,8 +1,8 @@
 # @package _global_
 # Titles from the abstracts of Chinese papers: the 3,000-record release of CLGE's csl_title_public.
 defaults:
-  - override /task: seq2seq
   - override /model: bert
+  - override /task: seq2seq
 
 data:
   train: ${data_dir}/csl_title_3k

@@ -1,8 +1,8 @@
 # @package _global_
 # People, places and organisations in the People's Daily corpus.
 defaults:
-  - override /task: ner
   - override /model: bert
+  - override /task: ner
 
 data:
   train: ${data_dir}/people_daily/*.train

@@ -1,4 +1,4 @@
 # @package _global_
 model:
-  architecture: bert # from scratch only; a checkpoint names its own
+  architecture: null # a checkpoint names its own; from scratch, the task's usual one
   pretrained: "" # there is no default, so one must be named

@@ -1,4 +1,7 @@
 # @package _global_
+defaults:
+  - bert
+  - _self_
+
 model:
-  architecture: bert
   pretrained: hfl/chinese-roberta-wwm-ext

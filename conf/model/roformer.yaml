@@ -1,4 +1,8 @@
 # @package _global_
+defaults:
+  - bert
+  - _self_
+
 model:
   architecture: roformer
   pretrained: junnyu/roformer_chinese_base

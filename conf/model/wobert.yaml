@@ -1,6 +1,9 @@
 # @package _global_
+defaults:
+  - bert
+  - _self_
+
 model:
-  architecture: bert
   pretrained: junnyu/wobert_chinese_plus_base
 
 tokenizer:

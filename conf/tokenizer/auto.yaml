@@ -1,2 +1,2 @@
-# The checkpoint's own tokenizer; from scratch, WordPiece built from the training text.
-{}
+# The checkpoint's own; from scratch, the kind that the architecture goes with, trained on the data.
+kind: auto

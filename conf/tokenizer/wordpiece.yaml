@@ -1,1 +1,2 @@
+kind: wordpiece
 pre_tokenize: null

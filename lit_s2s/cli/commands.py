@@ -1,4 +1,4 @@
-"""``predict``, ``evaluate`` and ``inspect``."""
+"""``predict``, ``evaluate``, ``inspect`` and ``export``."""
 
 import os
 import statistics
@@ -14,6 +14,7 @@ from lit_s2s.data.files import find_files
 from lit_s2s.data.reading import Reader
 from lit_s2s.decoding.settings import DecodeSettings
 from lit_s2s.errors import InputError, log
+from lit_s2s.storage.atomic import check_new_folder, write_text
 
 if TYPE_CHECKING:
     from lit_s2s.tasks.loading import Task
@@ -25,9 +26,12 @@ def predict(options: Namespace) -> None:
     output = Path(options.output).expanduser() if options.output else None
     if output and (output.is_dir() or output.resolve() in map(Path.resolve, inputs)):
         raise InputError("--output is a folder or one of the inputs. Name another file.", output)
+    if output and not output.exists():  # find a fault now, and not after the work
+        output.parent.mkdir(parents=True, exist_ok=True)
+        output.touch()
+        output.unlink()
     task, data = _open(options, "predict", options.input or [_mend(text) for text in options.text])
 
-    from lit_s2s.storage.atomic import write_text
     from lit_s2s.training import inference
 
     predictions = inference.predict(task, data, devices=options.devices, precision=options.precision)
@@ -51,7 +55,7 @@ def evaluate(options: Namespace) -> None:
 
 
 def inspect(options: Namespace) -> None:
-    reader = Reader(RECORD_TYPES[options.task], **_reading(options))
+    reader = Reader(RECORD_TYPES[options.task], **reading_options(options), document=options.document)
     try:
         records = reader.read(options.file)
     except InputError:
@@ -76,6 +80,16 @@ def inspect(options: Namespace) -> None:
         print(line if len(line) <= 160 else f"{line[:90]} ... {line[-65:]}")
 
 
+def export(options: Namespace) -> None:
+    output = check_new_folder(options.output)
+    import_lightning_quietly()
+    from lit_s2s.interop import to_transformers
+    from lit_s2s.tasks.loading import load
+
+    to_transformers.export(load(options.model), output)
+    print(f"The model is in {output}")
+
+
 def _open(options: Namespace, split: str, source: Any) -> "tuple[Task, TextDataModule]":
     """The model and its data. The data is read first, so that a fault in it costs no wait for weights."""
     import_lightning_quietly()
@@ -87,13 +101,15 @@ def _open(options: Namespace, split: str, source: Any) -> "tuple[Task, TextDataM
     task.set_predict_options({name: value for name, value in decode.items() if value is not None})
     if isinstance(source, list):
         source = [{next(iter(task.record_type.roles)): text} for text in source]
-    data = TextDataModule(**{split: source}, eval_batch_size=options.batch_size, **_reading(options))
+    data = TextDataModule(
+        **{split: source}, eval_batch_size=options.batch_size, document=options.document, **reading_options(options)
+    )
     data.prepare(task, [split]).report()
     load_weights()
     return task, data
 
 
-def _reading(options: Namespace) -> dict[str, Any]:
+def reading_options(options: Namespace) -> dict[str, Any]:
     return {"format": options.format, "encoding": options.encoding, "fields": dict(options.field)}
 
 

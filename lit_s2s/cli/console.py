@@ -37,7 +37,7 @@ def command() -> Iterator[None]:
     log.setLevel(logging.INFO if is_first_rank() else logging.ERROR)
     for name, value in {"HF_HUB_VERBOSITY": "error", "TRANSFORMERS_VERBOSITY": "error"}.items():
         os.environ.setdefault(name, value)
-    if not sys.stderr.isatty():
+    if not (sys.stderr.isatty() and is_first_rank()):
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
         yield

@@ -8,6 +8,7 @@ from omegaconf import OmegaConf
 
 from lit_s2s.cli.console import import_lightning_quietly, is_first_rank, score_table
 from lit_s2s.data import RECORD_TYPES
+from lit_s2s.data.reading import Reader
 from lit_s2s.errors import InputError, log, suggest
 from lit_s2s.settings import build, check_arguments, check_range
 
@@ -33,7 +34,7 @@ def check_layout(config: dict[str, Any]) -> None:
         resume: bool,
     ) -> None: ...
 
-    def model(architecture: str, pretrained: str | None, config: dict[str, Any]) -> None: ...
+    def model(architecture: str | None, pretrained: str | None, config: dict[str, Any]) -> None: ...
 
     check_arguments(layout, config, "")
     for name in (
@@ -66,11 +67,11 @@ def run_job(config: dict[str, Any]) -> None:
         if data.get("val") or data.get("test"):
             raise InputError("data.val or data.test is named without data.train. Name the training data too.")
         model = config["model"]["pretrained"] or "a small model from scratch"
-        log.info("Demo: no data was named, so this trains %s on generated data.", model)
-        data["train"], data["val"] = RECORD_TYPES[config["task"]["name"]].demo(config["seed"])
+        record_type = RECORD_TYPES[config["task"]["name"]]
+        log.info("Demo: no data was named, so this trains %s on %s.", model, record_type.demo_data)
+        data["train"], data["val"] = record_type.demo(config["seed"])
 
     import_lightning_quietly()
-    from lit_s2s.storage.atomic import write_text
     from lit_s2s.training.callbacks import CheckpointSettings
     from lit_s2s.training.datamodule import TextDataModule
     from lit_s2s.training.run import Run
@@ -83,9 +84,8 @@ def run_job(config: dict[str, Any]) -> None:
         trainer=config["trainer"],
         checkpoint=build(CheckpointSettings, config["checkpoint"], "checkpoint"),
         seed=config["seed"],
+        settings=OmegaConf.to_yaml(config),
     )
-    if is_first_rank():
-        write_text(folder / "config.yaml", OmegaConf.to_yaml(config))
     result = run.fit(resume=config["resume"])
     if not is_first_rank():
         return
@@ -95,8 +95,8 @@ def run_job(config: dict[str, Any]) -> None:
     print(f"\nThe best model is in {folder / 'model'}")
     sample = "TEXT"
     if is_demo:
-        inputs = [next(iter(record.texts().values())) for record in run.data.records["val"][:5]]
-        print("It makes these of generated inputs that it was not trained on:")
+        inputs = [record.prompt() for record in Reader(record_type).read(data["val"][:5])]
+        print("It makes these of inputs that it was not trained on:")
         print("\n".join(f"  {task.describe(prediction)}" for prediction in task.predict(inputs)))
         sample = inputs[0]
     print(f"\nUse it:\n  lit-s2s predict {shlex.quote(str(folder / 'model'))} --text {shlex.quote(sample)}")

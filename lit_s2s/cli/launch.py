@@ -8,6 +8,7 @@ import json
 import os
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,6 +34,9 @@ class Job(NamedTuple):
     config: dict[str, Any]
     overrides: list[str]
     is_swept: bool
+
+
+OmegaConf.register_new_resolver("python_stdlib", lambda: sysconfig.get_path("stdlib"), replace=True)
 
 
 def launch(arguments: list[str]) -> None:
@@ -120,7 +124,7 @@ def _underlay(config: dict[str, Any], defaults: dict[str, Any], typed: set[str],
 
 def _check_free(config: dict[str, Any]) -> None:
     folder = Path(str(config["output_dir"])).expanduser()
-    if not is_first_rank() or not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+    if not is_first_rank() or not folder.exists() or (folder.is_dir() and set(os.listdir(folder)) <= {"logs"}):  # noqa: PTH208
         return
     if not config["resume"]:
         raise InputError("output_dir is not empty. Choose another, or go on with resume=true.", folder)

@@ -5,9 +5,11 @@ import os
 import sys
 from dataclasses import fields
 from importlib.metadata import version
+from typing import Any, get_args
 
-from lit_s2s.cli import commands, console
+from lit_s2s.cli import commands, console, vocabulary
 from lit_s2s.data import RECORD_TYPES
+from lit_s2s.data.documents import DocumentUnit
 from lit_s2s.decoding.settings import DecodeSettings
 
 
@@ -62,14 +64,47 @@ def _parser() -> argparse.ArgumentParser:
     inspect.add_argument("--task", choices=RECORD_TYPES, default="seq2seq")
     inspect.add_argument("--records", action="store_true", help="print the records as JSON lines, and nothing else")
 
-    for subparser in (predict, evaluate, inspect):
+    export = subparsers.add_parser("export", help="write a T5, BART or GPT-2 model for plain transformers")
+    export.set_defaults(run=commands.export)
+    export.add_argument("model", metavar="MODEL", help="a model folder, a run's folder or a checkpoint")
+    export.add_argument("--to", choices=["transformers"], required=True)
+    export.add_argument("--output", required=True, metavar="DIR")
+
+    for subparser in (predict, evaluate, inspect, *_add_tokenizer(subparsers)):
         reading = subparser.add_argument_group("reading, for when detection cannot tell")
+        reading.add_argument(
+            "--document",
+            choices=get_args(DocumentUnit),
+            default=None if subparser is evaluate else "line",
+            help="of plain text" + "; by default, as in training" * (subparser is evaluate),
+        )
         reading.add_argument("--format", help="such as jsonl, tsv or text")
         reading.add_argument("--encoding", help="such as big5")
         reading.add_argument(
             "--field", action="append", default=[], type=_field, metavar="ROLE=NAME", help="a name or a column number"
         )
     return parser
+
+
+def _add_tokenizer(subparsers: Any) -> list[argparse.ArgumentParser]:
+    """Returns the commands that read data."""
+    tokenizer = subparsers.add_parser("tokenizer", help="train, trim or extend a vocabulary")
+    actions = tokenizer.add_subparsers(required=True, metavar="ACTION")
+    train = actions.add_parser("train", help="train a tokenizer that gives text back exactly")
+    trim = actions.add_parser("trim", help="keep the tokens that some text uses; a model's weights follow")
+    extend = actions.add_parser("extend", help="add words; a model's new vectors start as the mean of their pieces")
+    train.add_argument("--kind", choices=["sentencepiece", "bpe", "wordpiece"], required=True)
+    train.add_argument("--vocab-size", type=_positive, default=30_000, metavar="N", help="at most")
+    for parser in (trim, extend):
+        parser.add_argument("model", metavar="MODEL", help="a hub id, or the folder of a model or a tokenizer")
+    extend.add_argument("words", metavar="WORDS", help="a file with one word on each line")
+    for parser in (train, trim):
+        parser.add_argument("files", nargs="+", metavar="FILE", help="files, folders or globs")
+        parser.add_argument("--task", choices=RECORD_TYPES, default="clm", help="whose records these are, if not text")
+    for parser, run in ((train, vocabulary.train), (trim, vocabulary.trim), (extend, vocabulary.extend)):
+        parser.add_argument("--output", required=True, metavar="DIR")
+        parser.set_defaults(run=run)
+    return [train, trim]
 
 
 def _add_model(parser: argparse.ArgumentParser) -> None:

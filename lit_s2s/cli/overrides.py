@@ -1,5 +1,6 @@
 """Rewrites what people type into what Hydra's grammar wants."""
 
+import re
 from pathlib import Path
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -7,6 +8,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
 _GROUPS = ("task", "model", "tokenizer", "experiment")
+_PATHS = ("output_dir", "data_dir", "data.train", "data.val", "data.test", "model.pretrained", "tokenizer.path")
 _QUIET = (
     "hydra.run.dir=.",
     "hydra.output_subdir=null",
@@ -36,11 +38,13 @@ def rewrite(arguments: list[str]) -> list[str]:
         else:
             name = key.lstrip("+")
             key = name if name in _GROUPS else key if name.startswith("hydra") or "/" in name else f"++{name}"
-            overrides.append(f"{key}={_literal(value, sweeping)}")
+            overrides.append(f"{key}={_literal(value, sweeping, is_path=name in _PATHS)}")
     return [*_QUIET, *overrides, *flags]
 
 
-def _literal(value: str, sweeping: bool) -> str:
+def _literal(value: str, sweeping: bool, *, is_path: bool = False) -> str:
+    if is_path and re.fullmatch(r"[-+.\d_e]+|true|false|inf|nan", value, re.IGNORECASE):
+        return f"'{value}'"  # a folder called 20250101_1200 is not a number
     try:
         if not OverridesParser.create().parse_override(f"key={value}").is_sweep_override() or sweeping:
             return value

@@ -3,5 +3,8 @@
 from lit_s2s.data.ner import Document
 from lit_s2s.data.record import Record
 from lit_s2s.data.seq2seq import Pair
+from lit_s2s.data.text import ContinuedText, GappedText, MaskedText
 
-RECORD_TYPES: dict[str, type[Record]] = {record.task: record for record in (Pair, Document)}
+RECORD_TYPES: dict[str, type[Record]] = {
+    record.task: record for record in (Pair, Document, MaskedText, ContinuedText, GappedText)
+}

@@ -1,5 +1,6 @@
 """Column files: one token and its tag on each line, and a blank line between sentences."""
 
+import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -19,6 +20,13 @@ class Line(NamedTuple):
     cells: list[str]  # none on a line that ends a sentence
 
 
+def _lines(file: TextFile, limit: int | None = None) -> list[Line]:
+    if file.suffix == ".csv":
+        rows = csv.reader(file.lines[:limit])
+        return [Line(rows.line_num, cells if "".join(cells).strip() else []) for cells in rows]
+    return [Line(number, _cells(line)) for number, line in enumerate(file.lines[:limit], 1)]
+
+
 def _cells(line: str) -> list[str]:
     if not line.strip() or line.startswith("-DOCSTART-"):
         return []
@@ -31,8 +39,8 @@ def _cells(line: str) -> list[str]:
 
 
 def _is_columns(file: TextFile, request: Request) -> bool:
-    rows = [cells for cells in map(_cells, file.lines[:2000]) if cells and not cells[0].startswith("#")]
-    widths = Counter(len(cells) for cells in rows if len(cells) > 1 and " " not in cells[-1])
+    rows = [cells for _, cells in _lines(file, 2000) if cells and not cells[0].startswith("#")]
+    widths = Counter(len(cells) for cells in rows if len(cells) > 1 and not re.search(r"^[\[{]| ", cells[-1]))
     if max(widths.values(), default=0) <= len(rows) / 2:
         return False
     if request.labelled:
@@ -42,7 +50,7 @@ def _is_columns(file: TextFile, request: Request) -> bool:
     marked = sum(any(" " not in cell and parse_tag(cell) for cell in cells[1:]) for cells in rows)
     latin_after_chinese = sum(len(cells) == 2 and not cells[0].isascii() and cells[1].isascii() for cells in rows)
     few_tags = len({cells[-1] for cells in rows}) <= len(rows) / 2
-    return marked > 0.9 * len(rows) or (few_tags and latin_after_chinese > 0.8 * len(rows))
+    return marked > 0.8 * len(rows) or (few_tags and latin_after_chinese > 0.8 * len(rows))
 
 
 def _read(file: TextFile, request: Request) -> Iterator[Row]:
@@ -50,6 +58,8 @@ def _read(file: TextFile, request: Request) -> Iterator[Row]:
     rows = [line.cells for line in lines if line.cells]
     if not rows:
         return
+    if len(rows) == len(lines) > 5000:
+        raise InputError("no blank line ends a sentence in this file. Put one after each.", file.at(lines[0].number))
     token_column, tag_column = _columns(rows, request, file)
     tokens = {cells[token_column] for cells in rows}
     positioned = rows[0][token_column].endswith("0") and all(map(_WITH_POSITION.fullmatch, tokens)) and len(tokens) > 1
@@ -72,7 +82,7 @@ def _read(file: TextFile, request: Request) -> Iterator[Row]:
 
 def _token_lines(file: TextFile, request: Request) -> list[Line]:
     """Every line but comments and a header, each checked for its number of columns."""
-    lines = [Line(number, _cells(line)) for number, line in enumerate(file.lines, 1)]
+    lines = _lines(file)
     plain = [line.cells for line in lines if line.cells and not line.cells[0].startswith("#")]
     widths = Counter(len(cells) for cells in plain if len(cells) > 1)
     width = widths.most_common(1)[0][0] if widths else 2
@@ -108,6 +118,10 @@ def _columns(rows: list[list[str]], request: Request, file: TextFile) -> tuple[i
     numbers = [number - 1 for number in chosen if isinstance(number, int) and number <= width]
     if len(numbers) < 2:
         raise InputError(f"this file has {width} unnamed columns. Set data.fields to numbers up to {width}.", file.path)
+    if width > 2 and "entities" not in request.chosen and len(tagged) != 1:
+        request.notices.add(
+            f"files whose tags were read from column {numbers[1] + 1} (see data.fields.entities)", file.at()
+        )
     return numbers[0], numbers[1]
 
 

@@ -3,16 +3,21 @@
 import codecs
 import glob
 import gzip
+import io
 import os
 import re
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from lit_s2s.errors import InputError, Place
 
+_HEAD_BYTES = 1 << 20
+_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -30,26 +35,37 @@ class TextFile:
     encoding: str
 
     @classmethod
-    def open(cls, path: Path, encoding: str | None = None) -> "TextFile":
-        content = _read_bytes(path)
+    def open(cls, path: Path, encoding: str | None = None, *, head_only: bool = False) -> "TextFile":
+        """With ``head_only``, just enough to tell encoding and format; ``stream`` then gives the lines."""
+        with _binary(path) as file:
+            content = file.read(_HEAD_BYTES if head_only else -1)
+        if content[:4] in _BINARY:
+            raise InputError(f"this is {_BINARY[content[:4]]}. Save it as CSV or JSON lines.", path)
+        is_cut = head_only and len(content) == _HEAD_BYTES
         encoding = encoding or _detect_encoding(content)
         try:
-            text = content.decode(encoding)
+            text = codecs.getincrementaldecoder(encoding)().decode(content, final=not is_cut)
         except LookupError:
             raise InputError(f"There is no encoding {encoding!r}. Set data.encoding to utf-8, gbk or big5.") from None
         except UnicodeDecodeError as error:
             line = content[: error.start].decode(encoding, errors="replace").count("\n") + 1
-            raise InputError(
-                f"byte 0x{content[error.start]:02x} is not valid {encoding}. Repair the line, or name the file's "
-                "encoding with data.encoding (--encoding), such as gbk, big5 or cp1252.",
-                Place(str(path), line),
-            ) from None
+            raise _undecodable(content[error.start], encoding, Place(str(path), line)) from None
         if "\0" in text:
             raise InputError(
                 "this line holds a NUL byte, so the file is not plain text. Save it as UTF-8.",
                 Place(str(path), text.count("\n", 0, text.index("\0")) + 1),
             )
         return cls(path, re.sub("\r+\n|\r", "\n", text.removeprefix("\ufeff")), encoding)
+
+    def stream(self, longest: int = -1) -> Iterator[str]:
+        """The file's lines with their ends, read as they are needed. A longer line comes in several parts."""
+        with _binary(self.path) as file, io.TextIOWrapper(file, self.encoding, "surrogateescape") as text:
+            number = 1
+            for index, line in enumerate(iter(lambda: text.readline(longest), "")):
+                if fault := _NOT_TEXT.search(line):
+                    raise _undecodable(ord(fault[0]) & 0xFF, self.encoding, self.at(number))
+                number += line.endswith("\n")
+                yield line if index else line.removeprefix("\ufeff")
 
     @cached_property
     def lines(self) -> list[str]:
@@ -82,23 +98,31 @@ def _files_under(folder: Path) -> list[Path]:
         path
         for path in sorted(folder.rglob("*"))
         if path.is_file()
-        and not any(part.startswith((".", "__MACOSX", "README", "LICENSE")) for part in path.relative_to(folder).parts)
+        and not any(
+            part.startswith((".", "__MACOSX", "__pycache__", "README", "LICENSE"))
+            for part in path.relative_to(folder).parts
+        )
     ]
     if not files:
         raise InputError("this folder holds no data files. Name a file, or a folder of them.", folder)
     return files
 
 
-def _read_bytes(path: Path) -> bytes:
+@contextmanager
+def _binary(path: Path) -> Iterator[Any]:
     try:
-        content = path.read_bytes()
-        if content.startswith(b"\x1f\x8b"):
-            content = gzip.decompress(content)
+        with path.open("rb") as file:
+            yield gzip.open(file) if file.peek(2).startswith(b"\x1f\x8b") else file  # noqa: SIM115
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"cannot be read ({error}). Check that it is whole and readable.", path) from None
-    if content[:4] in _BINARY:
-        raise InputError(f"this is {_BINARY[content[:4]]}. Save it as CSV or JSON lines.", path)
-    return content
+
+
+def _undecodable(byte: int, encoding: str, place: Place) -> InputError:
+    return InputError(
+        f"byte 0x{byte:02x} is not valid {encoding} text. Repair the line, or name the file's encoding with "
+        "data.encoding (--encoding), such as gbk, big5 or cp1252.",
+        place,
+    )
 
 
 def _detect_encoding(content: bytes) -> str:
@@ -111,7 +135,7 @@ def _detect_encoding(content: bytes) -> str:
         if re.search("[\r\n]", text := head.decode(encoding, errors="replace")) and "\0" not in text:
             return encoding
     try:
-        content.decode("utf-8")
+        codecs.getincrementaldecoder("utf-8")().decode(content)
     except UnicodeDecodeError:
         if _looks_like_gbk(content):
             return "gb18030"

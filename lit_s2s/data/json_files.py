@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from lit_s2s.data.files import TextFile
@@ -23,7 +23,11 @@ def _is_json_lines(file: TextFile, request: Request) -> bool:
 
 
 def _read_lines(file: TextFile, request: Request) -> Iterator[Row]:
-    for number, line in enumerate(file.lines, 1):
+    return json_line_rows(file, file.lines, request)
+
+
+def json_line_rows(file: TextFile, lines: Iterable[str], request: Request) -> Iterator[Row]:
+    for number, line in enumerate(lines, 1):
         if line := line.lstrip("\ufeff").strip():  # files joined with cat keep their byte order marks
             value, end = _decode(file, line, 0, number)
             if line[end:].strip(" ,"):
@@ -66,7 +70,7 @@ def _decode(file: TextFile, text: str, position: int, first_line: int) -> tuple[
 
 def _rows(value: Any, place: Place, request: Request) -> Iterator[Row]:
     for record in _unwrap(value, request):
-        if isinstance(record, str) and not request.labelled:
+        if isinstance(record, str) and (not request.labelled or len(request.roles) == 1):
             record = {next(iter(request.roles)): record}
         if not isinstance(record, dict):
             raise InputError(f"expected an object with named fields, found {brief(record)}. Name the fields.", place)

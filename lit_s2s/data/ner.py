@@ -1,7 +1,10 @@
 """The record of entity recognition."""
 
+import ast
+import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -29,18 +32,35 @@ class Document(Record):
     formats: ClassVar = {**JSON_FORMATS, "columns": COLUMNS, **TABLE_FORMATS, "text": TEXT}
 
     @classmethod
-    def parse(cls, row: Row, request: Request) -> Self | None:
+    def parse_all(cls, rows: Iterable[Row], request: Request) -> Iterator[Self]:
+        """Tags are read in one style, which takes all of them to tell."""
+        rows = list(rows)
+        fields = (row.fields.get(request.match(list(row.fields)).get("entities", "")) for row in rows)
+        tags = TagReader((str(tag) for value in fields for tag in _as_tags(_decoded(value))), request.notices)
+        return (record for row in rows if (record := cls.parse(row, request, tags)) is not None)
+
+    @classmethod
+    def parse(cls, row: Row, request: Request, tags: TagReader | None = None) -> Self | None:
+        place = row.place
+        if "annotation_id" in row.fields:  # Label Studio's minimal export leaves out an empty list of entities
+            row = Row({"label": [], **row.fields}, place)
         values, extra = take_roles(row, request, ["text", "entities"] if request.labelled else ["text"])
-        source, labels, place = values["text"], values.get("entities"), row.place
+        source, labels = values["text"], _decoded(values.get("entities"))
         if isinstance(source, Mapping):  # Label Studio keeps the task's own fields under "data"
             source = take_roles(Row(dict(source), place), request, ["text"])[0]["text"]
+            if isinstance(labels, list) and all(
+                isinstance(item, Mapping) and item.get("was_cancelled") for item in labels
+            ):
+                request.notices.add("tasks skipped because nobody annotated them", place)
+                return None
         if not request.labelled:
             is_tokens = isinstance(source, list)
             text = join_tokens(*_tokens(source, place))[0] if is_tokens else as_text(source, "text", place)
             return cls(text, None, place=place, extra=extra)
 
-        if isinstance(labels, str) or (isinstance(labels, list) and labels and isinstance(labels[0], str | int)):
-            text, found = _from_tags(extra.get("tokens", source), labels, place, request)
+        if names := _as_tags(labels):
+            tokens = _decoded(extra.get("tokens", source))
+            text, found = _from_tags(tokens, names, place, tags or TagReader(map(str, names), request.notices))
         else:
             text = as_text("" if source == [] else source, "text", place)
             found = read_spans(labels or [], text, place, request.notices)
@@ -74,14 +94,29 @@ def _tokens(values: Sequence[Any], place: Place) -> tuple[list[str], bool]:
     return tokens, all(len(token) == 1 for token in tokens)
 
 
-def _from_tags(source: Any, labels: str | list[Any], place: Place, request: Request) -> tuple[str, list[Entity]]:
-    tags = labels.split() if isinstance(labels, str) else labels
-    if not all(isinstance(tag, str) and not tag.isdigit() for tag in tags):
-        raise InputError(f"the tags {brief(labels)} are numbers, which name no type. Write O, B-PER and so on.", place)
+def _decoded(value: Any) -> Any:
+    """A list or dict that a table holds in one cell, as JSON or as Python prints it."""
+    if isinstance(value, str) and value[:1] + value[-1:] in ("[]", "{}"):
+        for decode in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return decode(value)
+    return value
+
+
+def _as_tags(labels: Any) -> list[Any]:
+    """One tag for each token, if that is what the labels are."""
+    if isinstance(labels, str):
+        return labels.split()
+    return labels if isinstance(labels, list) and labels and isinstance(labels[0], str | int) else []
+
+
+def _from_tags(source: Any, tags: list[Any], place: Place, reader: TagReader) -> tuple[str, list[Entity]]:
+    if not all(isinstance(tag, str) for tag in tags):
+        raise InputError(f"the tags {brief(tags)} are numbers, which name no type. Write O, B-PER and so on.", place)
     if not isinstance(source, list):
         source = as_text(source, "text", place)
         source = source.split() if len(source.split()) == len(tags) else list(source)
     if len(source) != len(tags):
         raise InputError(f"there are {len(source)} tokens and {len(tags)} tags. Give each token one tag.", place)
     tokens, by_character = _tokens(source, place)
-    return TagReader(tags, request.notices).read(tokens, tags, [place] * len(tags), by_character)
+    return reader.read(tokens, tags, [place] * len(tags), by_character)

@@ -5,8 +5,9 @@ import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
+from lit_s2s.data.documents import DocumentUnit
 from lit_s2s.data.files import TextFile, find_files
 from lit_s2s.data.plain import partner
 from lit_s2s.data.record import Record, Request, Row, brief
@@ -25,6 +26,7 @@ class Reader(Generic[R]):
     format: str | None = None
     encoding: str | None = None
     fields: Mapping[str, str | int] | None = None
+    document: DocumentUnit = "line"
     notices: Notices = field(default_factory=Notices, init=False)
     found: dict[str, str] = field(default_factory=dict, init=False)  # file -> its format and encoding
 
@@ -39,23 +41,15 @@ class Reader(Generic[R]):
 
     def read(self, data: Data, *, labelled: bool = True) -> list[R]:
         """Records from a file, folder or glob, a list of those, or a sequence of dicts."""
-        items: Sequence[Any] = [data] if isinstance(data, str | os.PathLike) else data
-        if len(items) and all(isinstance(item, str | os.PathLike) for item in items):
-            records = self._parse(self._file_rows(find_files(items), labelled), labelled)
-            name = ", ".join(map(str, items))
+        if names := as_paths(data):
+            records = list(self.records(self._file_rows(find_files(names), labelled), labelled=labelled))
         else:
-            records, name = self.parse(items, labelled=labelled), "the data"
+            records = self.parse(cast(Sequence[Any], data), labelled=labelled)
         if labelled and not records:
             skipped = "".join(f" ({what}: {count:,})" for what, count in self.notices.counts.items())
-            raise InputError(f"there are no records in it{skipped}. Give at least one labelled record.", name)
+            where = ", ".join(map(str, names)) or "the data"
+            raise InputError(f"there are no records in it{skipped}. Give at least one labelled record.", where)
         return records
-
-    def is_unlabelled(self, path: str) -> bool:
-        """Whether no record of these files has more than an input and an id, as in a blind test set."""
-        probe, role = replace(self), next(iter(self.record_type.roles))
-        names = {name for row in probe._file_rows(find_files([path]), True) for name in row.fields}
-        is_json = all(found.startswith("json") for found in probe.found.values())
-        return is_json and "id" in names and len(names) == 2 and role in self._request(True).match(list(names))
 
     def parse(self, items: Sequence[Any], *, labelled: bool) -> list[R]:
         """Records from dicts, or from bare input texts."""
@@ -67,39 +61,66 @@ class Reader(Generic[R]):
                     raise InputError(f"{brief(item)} is neither text nor a dict. Give one of those.", place)
                 yield Row({next(iter(self.record_type.roles)): item} if isinstance(item, str) else dict(item), place)
 
-        return self._parse(rows(), labelled)
+        return list(self.records(rows(), labelled=labelled))
+
+    def records(self, rows: Iterator[Row], *, labelled: bool) -> Iterator[R]:
+        return self.record_type.parse_all(rows, self.request(labelled=labelled))
 
     def has_labels(self, items: Sequence[Any]) -> bool:
-        """Whether the first of these dicts has a field for more than the input."""
-        return isinstance(items[0], Mapping) and len(self._request(True).match(list(items[0]))) > 1
+        """Whether the first of these is a dict with a field for every role."""
+        request = self.request(labelled=True)
+        return isinstance(items[0], Mapping) and len(request.match(list(items[0]))) == len(request.roles)
 
-    def _request(self, labelled: bool) -> Request:
-        return Request(self.record_type.roles, self.fields or {}, labelled, self.encoding, self.notices)
+    def is_unlabelled(self, path: str) -> bool:
+        """Whether no record of these files has more than an input and an id, as in a blind test set."""
+        probe, role = self.quiet(), next(iter(self.record_type.roles))
+        names = {name for row in probe._file_rows(find_files([path]), True) for name in row.fields}
+        is_json = all(found.startswith("json") for found in probe.found.values())
+        return is_json and "id" in names and len(names) == 2 and role in self.request(labelled=True).match(list(names))
 
-    def _parse(self, rows: Iterator[Row], labelled: bool) -> list[R]:
-        request = self._request(labelled)
-        return [record for row in rows if (record := self.record_type.parse(row, request)) is not None]
+    def quiet(self) -> "Reader[R]":
+        """A reader like this one, with notices of its own."""
+        return replace(self)
+
+    def request(self, *, labelled: bool) -> Request:
+        return Request(self.record_type.roles, self.fields or {}, labelled, self.encoding, self.document, self.notices)
+
+    def format_of(self, file: TextFile, *, labelled: bool) -> str:
+        request, formats = self.request(labelled=labelled), self.record_type.formats
+        return self.format or next(name for name, kind in formats.items() if kind.recognises(file, request))
+
+    def without_targets(self, paths: list[Path]) -> list[Path]:
+        """Of two parallel files, the one of sources stands for both."""
+        targets = {partner(path) for path in paths} if "parallel" in self.record_type.formats else set()
+        return [path for path in paths if path not in targets]
 
     def _file_rows(self, paths: list[Path], labelled: bool) -> Iterator[Row]:
-        request, formats = self._request(labelled), self.record_type.formats
-        targets = {partner(path) for path in paths} if "parallel" in formats else set()
-        for path in paths:
-            if path not in targets:
-                file = TextFile.open(path, self.encoding)
-                name = self.format or next(name for name, kind in formats.items() if kind.recognises(file, request))
-                self.found[str(path)] = f"{name}, {file.encoding}"
-                yield from formats[name].rows(file, request)
+        for path in self.without_targets(paths):
+            file = TextFile.open(path, self.encoding)
+            name = self.format_of(file, labelled=labelled)
+            self.found[str(path)] = f"{name}, {file.encoding}"
+            yield from self.record_type.formats[name].rows(file, self.request(labelled=labelled))
+
+
+def as_paths(data: Data) -> list[str | os.PathLike[str]]:
+    """The paths that ``data`` names; none if it is a sequence of records."""
+    items = [data] if isinstance(data, str | os.PathLike) else data
+    return list(items) if all(isinstance(item, str | os.PathLike) for item in items) else []
 
 
 def set_aside(records: list[R], size: float | None, seed: int) -> tuple[list[R], list[R]]:
-    """Split off a seeded validation set of ``size`` records, or of that share if it is below 1."""
-    if size is None:
-        size = min(max(len(records) // 20, 1), 2000)
-    count = int(size) if size >= 1 else max(round(size * len(records)), 1)
-    if count >= len(records):
-        raise InputError(
-            f"Setting {count:,} of {len(records):,} records aside for validation leaves none to train on. "
-            "Give more records, lower data.val_size, or name data.val."
-        )
-    chosen = set(random.Random(seed).sample(range(len(records)), count))
+    chosen = aside_indices(len(records), size, seed, "records")
     return [r for i, r in enumerate(records) if i not in chosen], [r for i, r in enumerate(records) if i in chosen]
+
+
+def aside_indices(total: int, size: float | None, seed: int, what: str) -> set[int]:
+    """A seeded validation set of ``size`` items, or of that share if it is below 1."""
+    if size is None:
+        size = min(max(total // 20, 1), 2000)
+    count = int(size) if size >= 1 else max(round(size * total), 1)
+    if count >= total:
+        raise InputError(
+            f"Setting {count:,} of {total:,} {what} aside for validation leaves none to train on. "
+            "Give more data, lower data.val_size, or name data.val."
+        )
+    return set(random.Random(seed).sample(range(total), count))

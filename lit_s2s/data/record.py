@@ -2,10 +2,11 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self
 
+from lit_s2s.data.documents import DocumentUnit
 from lit_s2s.data.files import TextFile
 from lit_s2s.errors import InputError, Notices, Place
 
@@ -26,6 +27,7 @@ class Request:
     chosen: Mapping[str, str | int]  # role -> the field name or column number that the user set
     labelled: bool
     encoding: str | None
+    document: DocumentUnit
     notices: Notices
 
     def match(self, names: Sequence[str]) -> dict[str, str]:
@@ -56,11 +58,16 @@ class Record(ABC):
     task: ClassVar[str]
     roles: ClassVar[dict[str, tuple[str, ...]]]
     formats: ClassVar[dict[str, Format]]  # in the order that detection tries them
+    demo_data: ClassVar[str] = "generated data"
 
     @classmethod
     @abstractmethod
     def parse(cls, row: Row, request: Request) -> Self | None:
         """The record in a row, or None for one that was skipped and counted."""
+
+    @classmethod
+    def parse_all(cls, rows: Iterable[Row], request: Request) -> Iterator[Self]:
+        return (record for row in rows if (record := cls.parse(row, request)) is not None)
 
     @classmethod
     @abstractmethod
@@ -79,6 +86,10 @@ class Record(ABC):
     def texts(self) -> dict[str, str]:
         """Every text that a tokenizer will see, by role, the input first."""
 
+    def prompt(self) -> str:
+        """An input to show a demo's model on."""
+        return next(iter(self.texts().values()))
+
 
 def take_roles(row: Row, request: Request, needed: Sequence[str]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Split a row into its values by role and its other fields."""
@@ -93,8 +104,19 @@ def take_roles(row: Row, request: Request, needed: Sequence[str]) -> tuple[dict[
                 f"Add it, or name it with data.fields.{role}=NAME (--field {role}=NAME).",
                 row.place,
             )
-    extra = {name: value for name, value in row.fields.items() if name not in names.values()}
-    return {role: row.fields[name] for role, name in names.items()}, extra
+    used = {role: names[role] for role in needed}
+    extra = {name: value for name, value in row.fields.items() if name not in used.values()}
+    for name, value in extra.items():
+        for role in used:
+            if (
+                role not in request.chosen
+                and isinstance(value, str)
+                and value
+                and str(name).casefold() in request.roles[role]
+            ):
+                what = f"records whose {role} was read from {used[role]!r} and not {name!r} (see data.fields.{role})"
+                request.notices.add(what, row.place)
+    return {role: row.fields[name] for role, name in used.items()}, extra
 
 
 def as_text(value: Any, role: str, place: Place) -> str:

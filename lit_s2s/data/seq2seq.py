@@ -10,8 +10,8 @@ from lit_s2s.data.record import Record, Request, Row, as_text, take_roles
 from lit_s2s.data.tables import TABLE_FORMATS
 
 _SOURCES = (
-    "source src source_text src_text input input_text inputs prompt question query article document content "
-    "short_text text abst abstract 原文 输入 问题 上联 正文 内容 文本 摘要"
+    "source src source_text src_text input input_text inputs instruction prompt question query article document "
+    "content short_text text abst abstract 原文 输入 问题 上联 正文 内容 文本 摘要"
 )
 _TARGETS = (
     "target tgt target_text tgt_text output output_text targets response completion answer summary title headline "

@@ -63,7 +63,8 @@ def _split(file: TextFile, delimiter: str) -> Table:
 
 
 def _rows(file: TextFile, table: Table, request: Request) -> Iterator[Row]:
-    table = [(line, [cell.strip() for cell in cells]) for line, cells in table if "".join(cells).strip()]
+    whole = [(line, [cell.strip() for cell in cells]) for line, cells in table]
+    table = [(line, cells) for line, cells in whole if any(cells)]
     if not table:
         return
     header = _find_header(table, request)
@@ -75,6 +76,8 @@ def _rows(file: TextFile, table: Table, request: Request) -> Iterator[Row]:
             raise InputError("two columns have the same name. Rename one.", file.at(table[header][0]))
         request.notices.add("lines skipped above the header", file.at(table[0][0]), header)
         table = table[header + 1 :]
+    if len(names) == 1 and table and not request.labelled:  # an empty input gets its line of output too
+        table = [(line, cells or [""]) for line, cells in whole if line >= table[0][0]]
     for line, cells in table:
         if not len(_trim(cells)) <= len(names) <= len(cells):
             raise InputError(
@@ -82,24 +85,24 @@ def _rows(file: TextFile, table: Table, request: Request) -> Iterator[Row]:
                 "Add the missing cell, or put quotes around a cell that holds the separator or a line break.",
                 file.at(line),
             )
-        if cells[: len(names)] == names:
+        if cells[: len(names)] == names and len(names) > 1:
             request.notices.add("repeated headers skipped", file.at(line))
         else:
             yield Row(dict(zip(names, cells, strict=False)), file.at(line))
 
 
 def _trim(cells: list[str]) -> list[str]:
-    return cells[: max(number for number, cell in enumerate(cells, 1) if cell)]
+    return cells[: max(number for number, cell in enumerate(cells, 1) if cell or number == 1)]
 
 
 def _find_header(table: Table, request: Request) -> int | None:
     known = {name for names in request.roles.values() for name in names}
     known |= {name.casefold() for name in request.chosen.values() if isinstance(name, str)}
     width = max(len(_trim(cells)) for _, cells in table[:200])
-    for index, (_, cells) in enumerate(table[:_HEADER_SEARCH]):
+    for index, (_, cells) in enumerate(table[: _HEADER_SEARCH if width > 1 else 1]):
         hits = sum(cell.casefold() in known for cell in cells)
         is_note = sum(map(bool, cells)) == 1 and width > 1
-        if hits > 1 or (hits and not is_note):
+        if hits > 1 or (hits and not is_note and (index == 0 or all(map(_is_name, _trim(cells))))):
             return index
         if not is_note and all(map(_is_name, _trim(cells))):
             below = [cell for _, row in table[index + 1 : index + 20] for cell in row if cell and not cell.isdigit()]
@@ -116,7 +119,7 @@ def _name_columns(file: TextFile, table: Table, request: Request) -> list[str]:
     """Without a header, columns fill the roles in order, once row numbers and constant prompts are set aside."""
     widths = [len(_trim(cells)) for _, cells in table[:200]]
     names = [str(number) for number in range(1, max(widths, key=lambda width: (widths.count(width), width)) + 1)]
-    if len(names) == 1 and request.labelled:
+    if len(names) == 1 and request.labelled and len(request.roles) > 1:
         raise InputError(
             "there is one column, so no labels. Separate cells with tabs in a .tsv, and commas in a .csv.",
             file.at(table[0][0]),

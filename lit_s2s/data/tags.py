@@ -1,7 +1,6 @@
 """Tag sequences to spans. One rule reads BIO, IOB1, BIOES, BMES and BILOU, so no scheme has to be named."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -60,16 +59,22 @@ class TagReader:
     """Reads tagged tokens as text and entities, in the style that a sample of the tags shows."""
 
     def __init__(self, sample: Iterable[str], notices: Notices) -> None:
-        counts = Counter(sample)
-        marked = sum(count for tag, count in counts.items() if tag != "O" and parse_tag(tag))
-        plain = sum(count for tag, count in counts.items() if not parse_tag(tag))
+        tags = set(sample)
+        kinds = tags - {"O"}
+        prefixed = {tag for tag in kinds if len(tag) > 1 and parse_tag(tag)}
         self.notices = notices
-        self.parse: Callable[[str], Tag | None] = parse_tag
-        self.counts_strays = True
-        if plain > marked and "O" in counts:  # IO: neighbours of one label are one entity
-            self.parse, self.counts_strays = lambda tag: Tag("O") if tag == "O" else Tag("I", tag), False
-        elif plain > marked:  # parts of speech: each token is its own entity
+        self.guess: str | None = None  # said once, because these styles cannot be told from a mistake
+        self.parse: Callable[[str], Tag | None] = lambda tag: parse_tag("O" if tag in ("o", "0") else tag)
+        if 2 * len(prefixed) >= len(kinds) or all(tag.isdigit() for tag in kinds):
+            return
+        if all(tag.upper() in _ROLE_OF for tag in kinds):
+            self.parse = lambda tag: parse_tag(tag.upper())
+        elif "O" in tags:
+            self.parse = lambda tag: Tag("O") if tag == "O" else Tag("I", tag)
+            self.guess = "records whose tags have no B- or I-, read with neighbours of one type as one entity"
+        else:
             self.parse = lambda tag: Tag("S", tag)
+            self.guess = "records whose tags have no B-, I- or O, read as parts of speech: one entity a token"
 
     def read(
         self, tokens: Sequence[str], tags: Sequence[str], places: Sequence[Place], by_character: bool
@@ -77,12 +82,14 @@ class TagReader:
         parsed = []
         for tag, place in zip(tags, places, strict=True):
             if (known := self.parse(tag)) is None or not tag:
-                raise InputError(f"{tag!r} is not a tag like the others. Write O, or B-, I-, M-, E- or S-TYPE.", place)
+                raise InputError(f"{tag!r} is not a tag that we can read. Write O, or B-, I-, M-, E- or S-TYPE.", place)
             parsed.append(known)
+        if self.guess:
+            self.notices.add(self.guess, places[0])
         text, offsets = join_tokens(tokens, by_character)
         entities = []
         for (start, end, label), opened, _ in find_runs(parsed):
-            if self.counts_strays and not opened:
+            if not (opened or self.guess):
                 self.notices.add("entities with no opening B- tag (as in IOB1), read as if they had one", places[start])
             entities.append(Entity(offsets[start][0], offsets[end - 1][1], label))
         return text, entities

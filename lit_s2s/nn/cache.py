@@ -79,5 +79,5 @@ class UniLMDecoder:
         self.visible, self.banned = self.visible[rows], self.banned[rows]
 
     def _logits(self, hidden: Tensor) -> Tensor:
-        logits = self.head(hidden, self.encoder.word_vectors).float().unflatten(0, (len(self.banned), -1))
+        logits = self.head.logits(hidden, self.encoder.word_vectors).float().unflatten(0, (len(self.banned), -1))
         return logits.masked_fill_(self.banned[:, None], -torch.inf)  # [sources, beams, vocabulary]

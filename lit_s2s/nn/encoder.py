@@ -1,6 +1,6 @@
 """One encoder for BERT, NEZHA and RoFormer. Its layers see ``[tokens, hidden]`` and know nothing of sequences."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from lit_s2s.errors import InputError
 from lit_s2s.nn.attention import Attention, DenseAttention, PackedAttention
 from lit_s2s.nn.config import EncoderConfig
 from lit_s2s.nn.dropout import dropout
-from lit_s2s.nn.packing import Block, Packed
+from lit_s2s.nn.packing import Block, Packed, Tokens, pack
 from lit_s2s.nn.positions import hierarchical, rotate, sinusoids
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -104,6 +104,9 @@ class Encoder(nn.Module):
         states = self.run(input_ids.flatten(), segments.flatten(), positions, attention, every=output_hidden_states)
         padded = tuple(state.unflatten(0, shape) for state in states)
         return EncoderOutput(padded[-1], padded if output_hidden_states else None)
+
+    def pack(self, inputs: Sequence[Tokens]) -> Packed:
+        return pack(inputs)
 
     def encode(self, packed: Packed) -> Tensor:
         """The final vectors of the wanted tokens, ``[wanted, hidden]``."""

@@ -46,10 +46,10 @@ class TagHead(nn.Module):
     def forward(self, hidden: Tensor, documents: Ragged) -> Tensor:
         return self.emit(hidden).to(torch.promote_types(hidden.dtype, torch.float32))  # [tokens, tags]
 
-    def loss(self, scores: Tensor, targets: Tensor, documents: Ragged) -> Tensor:
+    def loss(self, scores: Tensor, targets: Tensor, groups: Sequence[Ragged]) -> Tensor:
         if not self.chain:
             return F.cross_entropy(scores, targets, reduction="sum")
-        return self.crf(documents.pad(scores), documents.pad(targets), documents.mask).sum()
+        return torch.cat([self.crf(group.pad(scores), group.pad(targets), group.mask) for group in groups]).sum()
 
     def find(self, scores: Tensor, documents: Ragged) -> list[list[Span]]:
         emissions = documents.pad(scores)
@@ -93,18 +93,19 @@ class PointerHead(nn.Module):
         features = self.ends(hidden).to(torch.promote_types(hidden.dtype, torch.float32))
         positions, remaining = documents.places(len(hidden))
         query, key = (rotate(x, *sinusoids(positions, self.size)) for x in features.chunk(2, 1))
-        as_start, as_end = self.types(features).to(features.dtype).chunk(2, 1)  # [tokens, labels]
+        as_start, as_end = self.types(features.to(hidden.dtype)).to(features.dtype).chunk(2, 1)  # [tokens, labels]
         shared = (query[:, None] @ self._ahead(key)).mT / math.sqrt(self.size)  # [tokens, width, 1]
         scores = shared + (as_start[:, None] + self._ahead(as_end).mT) / 2
         past_the_end = torch.arange(self.width, device=hidden.device) >= remaining[:, None]
         return scores.masked_fill(past_the_end[..., None], _NEVER)
 
-    def loss(self, scores: Tensor, targets: Tensor, documents: Ragged) -> Tensor:
+    def loss(self, scores: Tensor, targets: Tensor, groups: Sequence[Ragged]) -> Tensor:
         """For each document and label, push gold spans above zero and all others below it."""
 
         def soft_maximum(values: Tensor) -> Tensor:
-            by_start = documents.pad(values.logsumexp(1)).masked_fill(~documents.mask[..., None], _NEVER)
-            return F.softplus(by_start.logsumexp(1)).sum()
+            by_start = values.logsumexp(1)  # [tokens, labels]
+            padded = (group.pad(by_start).masked_fill(~group.mask[..., None], _NEVER) for group in groups)
+            return F.softplus(torch.cat([rows.logsumexp(1) for rows in padded])).sum()
 
         return soft_maximum(scores.masked_fill(targets, _NEVER)) + soft_maximum((-scores).masked_fill(~targets, _NEVER))
 

@@ -1,29 +1,41 @@
-"""Any transformers encoder behind the interface of ours. It sees a batch as its few length-bucketed blocks."""
+"""Models from transformers behind the interface of our encoder. They see a batch as its few padded blocks."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from lit_s2s.errors import InputError
-from lit_s2s.nn.packing import Packed
+from lit_s2s.nn.packing import Packed, Tokens, pack
+from lit_s2s.nn.weights import mix_rows
 from lit_s2s.settings import check_names
 
 
-class TransformersEncoder(nn.Module):
-    def __init__(self, config: Any, folder: Path | None, tokens: int) -> None:
-        """Take the weights in ``folder``, or random ones, and make room for ``tokens`` ids."""
-        from transformers import AutoModel
+class TransformersModel(nn.Module):
+    """Used as it is for encoders. ``settings`` are a config's values; the weights are in ``folder``, or random."""
+
+    auto_class: ClassVar[str] = "AutoModel"
+
+    def __init__(self, architecture: str, settings: Mapping[str, Any], folder: Path | None) -> None:
+        import transformers
 
         super().__init__()
-        self.model = AutoModel.from_config(config, dtype=torch.float32) if folder is None else _load(config, folder)
+        auto_class = getattr(transformers, self.auto_class)
+        try:
+            config = transformers.CONFIG_MAPPING[architecture].from_dict(dict(settings))
+            self.model = (
+                _load(auto_class, config, folder) if folder else auto_class.from_config(config, dtype="float32")
+            )
+        except InputError:
+            raise
+        except Exception as error:  # transformers has error classes of its own for settings that do not fit together
+            cause = " ".join(str(error).split())[:300]
+            raise InputError(f"transformers cannot build this {architecture} ({cause}). Check model.config.") from error
         if getattr(self.model, "pooler", None) is not None:
             self.model.pooler = None  # it would get no gradient, which DDP refuses
-        if tokens > config.vocab_size:
-            self.model.resize_token_embeddings(tokens)
-        self.architecture: str = config.model_type
+        self.architecture = architecture
         self.hidden_size: int = config.hidden_size
         # RoBERTa and its kin number their positions from after the padding id.
         table = getattr(getattr(self.model, "embeddings", None), "position_embeddings", None)
@@ -31,41 +43,49 @@ class TransformersEncoder(nn.Module):
         limit = getattr(config, "max_position_embeddings", None)
         self.max_length: int | None = limit and limit - reserved
 
-    @staticmethod
-    def configure(architecture: str, stored: Mapping[str, Any], overrides: Mapping[str, Any]) -> Any:
-        from transformers import AutoConfig
-        from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES as ENCODERS
-
-        default = AutoConfig.for_model(architecture) if architecture in ENCODERS else None
-        if default is None or default.is_encoder_decoder:
-            raise InputError(f"{architecture} is not an encoder. Choose one such as BERT, XLM-R or ELECTRA.")
-        check_names(overrides, [*default.to_dict(), *default.attribute_map], "model.config")
-        return type(default).from_dict({**stored, **overrides})
+    def pack(self, inputs: Sequence[Tokens]) -> Packed:
+        return pack(inputs)
 
     def encode(self, packed: Packed) -> Tensor:
         return self.states(packed, every=False)[-1].index_select(0, packed.wanted)
 
     def states(self, packed: Packed, every: bool) -> list[Tensor]:
-        words = self.model.get_input_embeddings()(packed.ids)
-        words = words if packed.nudge is None else words + packed.nudge
-        parts = words.index_select(0, packed.to_blocks).split([block.visible.numel() for block in packed.blocks])
         by_block = []
-        for block, part in zip(packed.blocks, parts, strict=True):
-            vectors, mask = part.unflatten(0, block.visible.shape), block.visible.long()
-            output = self.model(inputs_embeds=vectors, attention_mask=mask, output_hidden_states=every)
+        for inputs in self.block_inputs(packed):
+            output = self.reader()(**inputs, output_hidden_states=every)
             by_block.append([x.flatten(0, 1) for x in (output.hidden_states if every else [output.last_hidden_state])])
         return [torch.cat(stage).index_select(0, packed.from_blocks) for stage in zip(*by_block, strict=True)]
+
+    def reader(self) -> nn.Module:
+        """The part that turns input tokens into hidden states."""
+        return self.model.base_model
+
+    def block_inputs(self, packed: Packed) -> Iterator[dict[str, Tensor]]:
+        name, values = "input_ids", packed.ids
+        if packed.nudge is not None:
+            name, values = "inputs_embeds", self.model.get_input_embeddings()(packed.ids) + packed.nudge
+        parts = values.index_select(0, packed.to_blocks).split([block.visible.numel() for block in packed.blocks])
+        for block, part in zip(packed.blocks, parts, strict=True):
+            yield {name: part.unflatten(0, block.visible.shape), "attention_mask": block.visible.long()}
 
     @property
     def word_vectors(self) -> Tensor:
         return self.model.get_input_embeddings().weight
 
+    def revise_vocabulary(self, origins: Sequence[Sequence[int]]) -> None:
+        """Give id ``n`` the mean of the rows ``origins[n]``. In place, because resizing by transformers ties again."""
+        output = self.model.get_output_embeddings()
+        tables = [self.word_vectors, *(() if output is None else output.parameters())]
+        for table in dict.fromkeys(tables):
+            table.data = mix_rows(table.data, origins)
+        if hasattr(self.model, "final_logits_bias"):
+            self.model.final_logits_bias = mix_rows(self.model.final_logits_bias[0], origins)[None]
+        self.model.config.vocab_size = len(origins)
+
     def stages(self) -> list[list[nn.Parameter]]:
-        """The parameters by depth. Those outside the list of layers go with the stage before them."""
-        lists = [module for module in self.model.modules() if isinstance(module, nn.ModuleList)]
-        layers = max(lists, key=len, default=nn.ModuleList())
-        depth_of = {parameter: depth for depth, layer in enumerate(layers, 1) for parameter in layer.parameters()}
-        stages: list[list[nn.Parameter]] = [[] for _ in range(len(layers) + 1)]
+        """The parameters by depth. Those outside the layers go with the stage before them."""
+        depth_of = {p: depth for depth, layer in enumerate(_layers(self.model), 1) for p in layer.parameters()}
+        stages: list[list[nn.Parameter]] = [[] for _ in range(max(depth_of.values(), default=0) + 1)]
         depth = 0
         for parameter in self.parameters():
             depth = depth_of.get(parameter, depth)
@@ -76,13 +96,29 @@ class TransformersEncoder(nn.Module):
         return {name: value for name, value in self.model.config.to_dict().items() if not name.startswith("_")}
 
 
-def _load(config: Any, folder: Path) -> Any:
+def merged_settings(architecture: str, stored: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """A checkpoint's settings under the user's, which may use a model's own names or the common ones."""
+    from transformers import CONFIG_MAPPING
+
+    default = CONFIG_MAPPING[architecture]()
+    if "transformers_version" not in overrides:  # which marks a whole saved config, with whatever its publisher added
+        check_names(overrides, [*default.to_dict(), *default.attribute_map, *stored], "model.config")
+        if name := next((name for name in overrides if name.endswith("_token_id")), None):
+            raise InputError(f"model.config.{name} comes from the tokenizer. Leave it out.")
+    return {default.attribute_map.get(name, name): value for name, value in [*stored.items(), *overrides.items()]}
+
+
+def _layers(module: nn.Module) -> Iterator[nn.Module]:
+    for child in module.children():
+        yield from child if isinstance(child, nn.ModuleList) else _layers(child)
+
+
+def _load(auto_class: Any, config: Any, folder: Path) -> Any:
     from safetensors import SafetensorError
-    from transformers import AutoModel
 
     try:
-        model, report = AutoModel.from_pretrained(
-            folder, config=config, dtype=torch.float32, output_loading_info=True, ignore_mismatched_sizes=True
+        model, report = auto_class.from_pretrained(
+            folder, config=config, dtype="float32", output_loading_info=True, ignore_mismatched_sizes=True
         )
     except (OSError, SafetensorError) as error:
         raise InputError(f"the weights cannot be read ({error}). Fetch them again.", folder) from None

@@ -1,15 +1,15 @@
 """BERT's output layer over the vocabulary."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lit_s2s.nn.config import EncoderConfig
 from lit_s2s.nn.encoder import ACTIVATIONS, initialize
+from lit_s2s.nn.lm_loss import OutputLayer
 
 
 class LanguageModelHead(nn.Module):
-    """A tied head is handed the word vectors on each call, so no tensor has two names in a state dict."""
+    """A tied head is handed the word vectors when they are needed, so no tensor has two names in a state dict."""
 
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
@@ -20,6 +20,12 @@ class LanguageModelHead(nn.Module):
         self.bias = nn.Parameter(torch.zeros(config.vocab_size))
         initialize(self, config.initializer_range)
 
-    def forward(self, hidden: Tensor, word_vectors: Tensor) -> Tensor:
-        x = self.norm(ACTIVATIONS[self.activation](self.transform(hidden)))  # [tokens, embedding]
-        return F.linear(x, word_vectors if self.words is None else self.words.weight, self.bias)  # [tokens, vocabulary]
+    def forward(self, hidden: Tensor) -> Tensor:
+        """What the output layer reads, ``[tokens, embedding]``."""
+        return self.norm(ACTIVATIONS[self.activation](self.transform(hidden)))
+
+    def output_layer(self, word_vectors: Tensor) -> OutputLayer:
+        return OutputLayer(word_vectors if self.words is None else self.words.weight, self.bias)
+
+    def logits(self, hidden: Tensor, word_vectors: Tensor) -> Tensor:
+        return self.output_layer(word_vectors).logits(self(hidden))

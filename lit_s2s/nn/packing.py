@@ -33,7 +33,7 @@ class Tokens(NamedTuple):
 
     ids: Sequence[int]
     wanted: Sequence[int]  # the positions whose final vectors the task needs
-    prefix: int | None = None  # UniLM: the tokens after this many are segment 1 and see only leftwards
+    prefix: int | None = None  # how many tokens are the source; in UniLM the rest are segment 1 and see only leftwards
 
 
 @dataclass
@@ -42,6 +42,7 @@ class Block(Movable):
 
     visible: Tensor  # [sequences, width]: which keys are real
     prefix: Tensor | None = None  # [sequences]
+    members: tuple[int, ...] = ()  # which sequences of the batch these are
 
 
 @dataclass
@@ -58,6 +59,13 @@ class Ragged(Movable):
         mask = columns < sizes[:, None]
         index = np.where(mask, (sizes.cumsum() - sizes)[:, None] + columns, sizes.sum())
         return cls(torch.from_numpy(index), torch.from_numpy(mask))
+
+    @classmethod
+    def groups(cls, lengths: Sequence[int]) -> list[Self]:
+        """The same rows in a few tensors, so that one long sequence does not set the width of all."""
+        whole = cls.of(lengths)
+        groups = [(members, max(lengths[members[0]], 1)) for members in _buckets(np.asarray(lengths), 1 / 4, 128)]
+        return [cls(whole.index[members, :width], whole.mask[members, :width]) for members, width in groups]
 
     def pad(self, rows: Tensor) -> Tensor:
         rows = F.pad(rows, [0, 0] * (rows.dim() - 1) + [0, 1])  # padding points at this extra row of zeros
@@ -93,11 +101,12 @@ def pack(inputs: Sequence[Tokens]) -> Packed:
     positions = np.arange(lengths.sum()) - starts[owners]
 
     blocks, slots, real = [], [], []
-    for members in _buckets(lengths):
+    for members in _buckets(lengths, 2 / 3, 24):
         columns = np.arange(lengths[members[0]])
         visible = columns < lengths[members, None]
         causal = (prefixes[members] < lengths[members]).any()
-        blocks.append(Block(torch.from_numpy(visible), torch.from_numpy(prefixes[members]) if causal else None))
+        prefix = torch.from_numpy(prefixes[members]) if causal else None
+        blocks.append(Block(torch.from_numpy(visible), prefix, tuple(members)))
         slots.append((starts[members, None] + columns * visible).ravel())
         real.append(visible.ravel())
     to_blocks, filled = np.concatenate(slots), np.flatnonzero(np.concatenate(real))
@@ -122,13 +131,13 @@ def concatenate(rows: Sequence[Sequence[int]]) -> Tensor:
     return torch.from_numpy(np.fromiter(chain.from_iterable(rows), dtype=np.int64))
 
 
-def _buckets(lengths: np.ndarray) -> list[list[int]]:
-    """Longest first, with a new bucket once padding would pass a third of the width and 24 tokens."""
+def _buckets(lengths: np.ndarray, share: float, slack: int) -> list[list[int]]:
+    """Longest first, with a new bucket for a length that is below ``share`` of the width and ``slack`` short of it."""
     buckets: list[list[int]] = []
     floor = np.inf
     for index in np.argsort(-lengths, kind="stable").tolist():
         if lengths[index] < floor:
             buckets.append([])
-            floor = min(lengths[index] * 2 / 3, lengths[index] - 24)
+            floor = min(lengths[index] * share, lengths[index] - slack)
         buckets[-1].append(index)
     return buckets

@@ -42,5 +42,7 @@ class RelativePositions:
         return by_row.gather(-1, self.rows.expand(*query.shape[:-1], -1))
 
     def values(self, weights: Tensor) -> Tensor:
-        by_row = weights.new_zeros(*weights.shape[:-1], len(self.table))
-        return by_row.scatter_add_(-1, self.rows.expand_as(weights), weights) @ self.table.to(weights.dtype)
+        # A GPU adds these up one at a time, and in half precision the sum of many small weights would stall.
+        exact = weights.to(torch.promote_types(weights.dtype, torch.float32))
+        by_row = exact.new_zeros(*exact.shape[:-1], len(self.table)).scatter_add_(-1, self.rows.expand_as(exact), exact)
+        return by_row.to(weights.dtype) @ self.table.to(weights.dtype)

@@ -1,7 +1,7 @@
 """Puts the tensors of BERT-style checkpoints into our modules."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -11,17 +11,17 @@ from lit_s2s.nn.positions import hierarchical
 
 # Our module -> the modules of a checkpoint that it is made of. {} is a layer's number.
 _ORIGINS = {
-    "encoder.embeddings.words": ["embeddings.word_embeddings"],
-    "encoder.embeddings.segments": ["embeddings.token_type_embeddings"],
-    "encoder.embeddings.positions": ["embeddings.position_embeddings"],
-    "encoder.embeddings.norm": ["embeddings.LayerNorm"],
-    "encoder.embeddings.project": ["embeddings_project"],
-    "encoder.layers.{}.qkv": [f"encoder.layer.{{}}.attention.self.{part}" for part in ("query", "key", "value")],
-    "encoder.layers.{}.mix": ["encoder.layer.{}.attention.output.dense"],
-    "encoder.layers.{}.attention_norm": ["encoder.layer.{}.attention.output.LayerNorm"],
-    "encoder.layers.{}.up": ["encoder.layer.{}.intermediate.dense"],
-    "encoder.layers.{}.down": ["encoder.layer.{}.output.dense"],
-    "encoder.layers.{}.output_norm": ["encoder.layer.{}.output.LayerNorm"],
+    "backbone.embeddings.words": ["embeddings.word_embeddings"],
+    "backbone.embeddings.segments": ["embeddings.token_type_embeddings"],
+    "backbone.embeddings.positions": ["embeddings.position_embeddings"],
+    "backbone.embeddings.norm": ["embeddings.LayerNorm"],
+    "backbone.embeddings.project": ["embeddings_project"],
+    "backbone.layers.{}.qkv": [f"encoder.layer.{{}}.attention.self.{part}" for part in ("query", "key", "value")],
+    "backbone.layers.{}.mix": ["encoder.layer.{}.attention.output.dense"],
+    "backbone.layers.{}.attention_norm": ["encoder.layer.{}.attention.output.LayerNorm"],
+    "backbone.layers.{}.up": ["encoder.layer.{}.intermediate.dense"],
+    "backbone.layers.{}.down": ["encoder.layer.{}.output.dense"],
+    "backbone.layers.{}.output_norm": ["encoder.layer.{}.output.LayerNorm"],
     "lm_head": ["cls.predictions"],
     "lm_head.transform": ["cls.predictions.transform.dense"],
     "lm_head.norm": ["cls.predictions.transform.LayerNorm"],
@@ -36,7 +36,7 @@ class Weights:
     def __init__(self, tensors: Mapping[str, Tensor], file: str) -> None:
         self.file = file
         self.tensors = {_normalize(name): tensor for name, tensor in tensors.items()}
-        self._is_ours = any(name.startswith(("encoder.layers.", "encoder.model.")) for name in self.tensors)
+        self._is_ours = any(name.startswith(("backbone.layers.", "backbone.model.")) for name in self.tensors)
         if "cls.predictions.decoder.bias" in self.tensors:  # where a file has both, this is the one in use
             self.tensors["cls.predictions.bias"] = self.tensors["cls.predictions.decoder.bias"]
 
@@ -49,22 +49,23 @@ class Weights:
             if origin not in self.tensors:
                 raise InputError(
                     f"the tensor {origin} is missing. Check that the weights are whole, and that config.json and "
-                    "model.config describe them.",
+                    "model.config describe them."
+                    + " For NEZHA, set model.config.positions=relative."
+                    * ("position" in origin),
                     self.file,
                 )
         return torch.cat([self.tensors[origin] for origin in origins]) if origins[1:] else self.tensors[origins[0]]
 
     def has_untied_head(self) -> bool:
         name = "lm_head.words.weight"
-        return name in self and not torch.equal(self[name], self["encoder.embeddings.words.weight"])
+        return name in self and not torch.equal(self[name], self["backbone.embeddings.words.weight"])
 
     @torch.no_grad()
     def fill(self, module: nn.Module, prefix: str) -> None:
         """Set every tensor of ``module``, whose name in a task is ``prefix``."""
-        for key, target in module.state_dict().items():
-            name = f"{prefix}.{key}"
+        for name, target in unique_state(module, f"{prefix}.").items():
             if name == "lm_head.words.weight" and name not in self:  # a tied head that the user unties
-                name = "encoder.embeddings.words.weight"
+                name = "backbone.embeddings.words.weight"
             tensor = self[name].to(target.dtype)
             if _GROWING.search(name) and tensor.shape[1:] == target.shape[1:]:
                 tensor = _resize(name, tensor, len(target))
@@ -81,6 +82,23 @@ class Weights:
         module, _, kind = name.rpartition(".")
         origins = None if self._is_ours else _ORIGINS.get(re.sub(r"\d+", "{}", module))
         return [f"{origin.format(*re.findall('[0-9]+', module))}.{kind}" for origin in origins] if origins else [name]
+
+
+def unique_state(module: nn.Module, prefix: str = "") -> dict[str, Tensor]:
+    """A state dict in which a tied tensor has only its first name."""
+    first_names: dict[Tensor, str] = {}
+    for name, tensor in module.state_dict(prefix=prefix, keep_vars=True).items():
+        first_names.setdefault(tensor, name)
+    return {name: tensor.detach() for tensor, name in first_names.items()}
+
+
+def mix_rows(table: Tensor, origins: Sequence[Sequence[int]]) -> Tensor:
+    """Row ``n`` of the result is the mean of the rows ``origins[n]``."""
+    rows = table[[origin[0] for origin in origins]]
+    for number, origin in enumerate(origins):
+        if len(origin) > 1:
+            rows[number] = rows[number - 1] if number and origin == origins[number - 1] else table[list(origin)].mean(0)
+    return rows
 
 
 def _normalize(name: str) -> str:

@@ -7,6 +7,8 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import WeightAveraging
 from torch import Tensor
 
+from lit_s2s.errors import InputError
+
 
 class MovingAverage(WeightAveraging):
     """The average is what is validated, saved as the best model, and left in the module after training."""
@@ -17,6 +19,8 @@ class MovingAverage(WeightAveraging):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._device = trainer.strategy.root_device  # the module is still on the CPU at this point
+        if trainer.precision in ("16-true", "bf16-true"):
+            raise InputError("Half-precision weights are too coarse for optim.ema. Use trainer.precision=bf16-mixed.")
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*overrides the configure_model")  # about sharding, which we do not do
             super().setup(trainer, pl_module, stage)

@@ -3,8 +3,10 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+
+from lit_s2s.errors import InputError
 
 
 @contextmanager
@@ -16,7 +18,7 @@ def replacing(target: Path) -> Iterator[Path]:
     _remove(draft)
     try:
         yield draft
-        for path in draft.iterdir() if draft.is_dir() else [draft]:
+        for path in filter(Path.is_file, draft.iterdir()) if draft.is_dir() else [draft]:
             with path.open("rb+") as file:
                 os.fsync(file.fileno())
         if draft.is_dir() and target.is_dir():  # a rename cannot replace a folder that has files in it
@@ -29,8 +31,16 @@ def replacing(target: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
-    with replacing(path) as draft:
+    is_special = path.exists() and not path.is_file()  # a pipe or a device is written to, never replaced
+    with nullcontext(path) if is_special else replacing(path) as draft:
         draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def check_new_folder(name: str) -> Path:
+    folder = Path(name).expanduser()
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError("--output is not empty. Choose a new folder.", folder)
+    return folder
 
 
 def _remove(path: Path) -> None:

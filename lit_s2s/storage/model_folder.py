@@ -11,13 +11,17 @@ from torch import Tensor
 
 from lit_s2s.errors import InputError
 from lit_s2s.storage.atomic import replacing
-from lit_s2s.tokenization.loading import save_tokenizer
+from lit_s2s.tokenization.loading import OUR_FILE, save_tokenizer
 from lit_s2s.tokenization.tokenizer import Tokenizer
 
 FORMAT_VERSION = 1
 
 
 def write_model(folder: Path, config: Mapping[str, Any], tensors: Mapping[str, Tensor], tokenizer: Tokenizer) -> None:
+    others = list(folder.iterdir()) if folder.is_dir() else []
+    is_model = (folder / OUR_FILE).exists() and (folder / "model.safetensors").exists()
+    if folder.is_file() or (not is_model and any(not path.name.startswith(".") for path in others)):
+        raise InputError("it holds files that are not a lit_s2s model. Choose a new folder.", folder)
     with replacing(folder) as draft:
         draft.mkdir()
         text = json.dumps({"format_version": FORMAT_VERSION, **config}, ensure_ascii=False, indent=2)
@@ -25,12 +29,9 @@ def write_model(folder: Path, config: Mapping[str, Any], tensors: Mapping[str, T
         save_tokenizer(tokenizer, draft)
         save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, draft / "model.safetensors")
         shutil.copymode(draft / "config.json", draft / "model.safetensors")  # it is written for its owner alone
-        if folder.exists() and not _is_replaceable(folder, {path.name for path in draft.iterdir()}):
-            raise InputError("saving would replace files that are not a lit_s2s model. Choose a new folder.", folder)
-
-
-def _is_replaceable(folder: Path, ours: set[str]) -> bool:
-    return folder.is_dir() and {path.name for path in folder.iterdir()} in (set(), ours)
+        for extra in others:  # a user's notes, or a file manager's
+            if not (draft / extra.name).exists():
+                (shutil.copytree if extra.is_dir() else shutil.copy2)(extra, draft / extra.name)
 
 
 def check_version(version: int, path: object) -> None:

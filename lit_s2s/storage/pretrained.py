@@ -2,7 +2,6 @@
 
 import os
 import pickle
-from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,13 +9,10 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
-from torch import Tensor, nn
+from torch import Tensor
 
 from lit_s2s import hub
 from lit_s2s.errors import InputError
-from lit_s2s.nn.config import POSITIONS_OF, EncoderConfig
-from lit_s2s.nn.encoder import Encoder
-from lit_s2s.nn.foreign import TransformersEncoder
 from lit_s2s.nn.weights import Weights
 from lit_s2s.storage.model_folder import check_version
 
@@ -27,7 +23,7 @@ class Pretrained:
     def __init__(self, name: str | os.PathLike[str]) -> None:
         self.name = name
         folder = hub.locate(name)
-        self.stored = hub.read_settings(folder / "config.json") or hub.read_settings(folder / "bert_config.json")
+        self.stored = hub.read_config(folder)
         if not self.stored:
             hint = f"Name {folder / 'model'}." if (folder / "model").is_dir() else "Name the folder of a model."
             raise InputError(f"there is no config.json or bert_config.json in it. {hint}", name)
@@ -56,46 +52,6 @@ class Pretrained:
             "checkpoint first), or start from scratch with model.pretrained=null.",
             self.name,
         )
-
-
-def build_encoder(
-    source: Pretrained | None, architecture: str, overrides: Mapping[str, Any], tokens: int = 0
-) -> Encoder | TransformersEncoder:
-    """An encoder with the weights of ``source``, or a new one of ``architecture``, with room for ``tokens`` ids."""
-    architecture, stored = (source.architecture, source.config) if source else (architecture, {})
-    if isinstance(rows := overrides.get("vocab_size"), int) and rows < tokens:
-        raise InputError(f"model.config.vocab_size is below the tokenizer's {tokens} tokens. Leave it out.")
-    if architecture not in POSITIONS_OF:
-        return _build_foreign(source, architecture, stored or {"vocab_size": tokens}, overrides, tokens)
-    if tokens:
-        stored = {**stored, "vocab_size": max(stored.get("vocab_size", 0), tokens)}
-    config = EncoderConfig.read(architecture, stored, overrides)
-    if source is None:
-        return Encoder(config)
-    if source.weights.has_untied_head():
-        config = EncoderConfig.read(architecture, {**stored, "tie_word_embeddings": False}, overrides)
-    encoder = Encoder(config)
-    source.weights.fill(encoder, "encoder")
-    return encoder
-
-
-def _build_foreign(
-    source: Pretrained | None, architecture: str, stored: Mapping[str, Any], overrides: Mapping[str, Any], tokens: int
-) -> TransformersEncoder:
-    config = TransformersEncoder.configure(architecture, stored, overrides)
-    if source and not source.is_ours:
-        return TransformersEncoder(config, hub.locate(source.name, weights=True), tokens)
-    encoder = TransformersEncoder(config, None, tokens)
-    if source:
-        source.weights.fill(encoder, "encoder")
-    return encoder
-
-
-def load_encoder(name: str | os.PathLike[str], **config: Any) -> nn.Module:
-    """The encoder of a hub id or a folder, in eval mode. Keywords override its architecture settings."""
-    source = Pretrained(name)
-    encoder = build_encoder(source, source.architecture, config)
-    return (encoder if isinstance(encoder, Encoder) else encoder.model).eval()
 
 
 def read_torch_file(file: Path) -> dict[str, Any]:

@@ -34,7 +34,9 @@ def covering(units: Sequence[Unit], start: int, end: int) -> range:
     return range(bisect_right(units, start, key=lambda u: u.end), bisect_left(units, end, key=lambda u: u.start))
 
 
-def windows(ids: Sequence[int], units: Sequence[Unit], size: int, frame: tuple[int, int]) -> Iterator[Tokens]:
+def windows(
+    ids: Sequence[int], units: Sequence[Unit], size: int, frame: tuple[list[int], list[int]]
+) -> Iterator[Tokens]:
     """Windows of ``size`` tokens, each inside ``frame``, that overlap by a quarter.
 
     Each unit is wanted from the one window where it lies furthest from an edge. Laid end to end, the wanted vectors
@@ -44,5 +46,5 @@ def windows(ids: Sequence[int], units: Sequence[Unit], size: int, frame: tuple[i
     for start in range(0, max(len(ids) - overlap, 1), size - overlap):
         boundary = len(ids) if start + size >= len(ids) else start + size - overlap // 2
         first, taken = taken, bisect_left(units, boundary, key=lambda unit: unit.token)
-        wanted = [unit.token - start + 1 for unit in units[first:taken]]
-        yield Tokens([frame[0], *ids[start : start + size], frame[1]], wanted)
+        wanted = [unit.token - start + len(frame[0]) for unit in units[first:taken]]
+        yield Tokens([*frame[0], *ids[start : start + size], *frame[1]], wanted)

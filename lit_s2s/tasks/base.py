@@ -3,19 +3,25 @@
 import os
 import warnings
 from abc import abstractmethod
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
+import torch
 from lightning import Callback
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 from torchmetrics import SumMetric
 
+from lit_s2s.errors import InputError
 from lit_s2s.metrics.loss import MeanLoss
+from lit_s2s.nn.families import T5_TYPES
 from lit_s2s.optim.adamw import Rated, build_optimizer, build_schedule
 from lit_s2s.optim.averaging import MovingAverage
 from lit_s2s.tasks.adversarial import with_adversary
 from lit_s2s.tasks.batch import E
 from lit_s2s.tasks.model import B, R, TextModel
+
+_HANDED_BACK = "lit_s2s"
 
 
 class TaskModule(TextModel[R, E, B]):
@@ -28,6 +34,7 @@ class TaskModule(TextModel[R, E, B]):
         self.train_loss, self.eval_loss, self.eval_count = MeanLoss(), MeanLoss(), SumMetric()
         self.scores: dict[str, float] = {}  # of the latest evaluation
         self.score_notes: dict[str, str] = {}  # how they were counted
+        self._hands_back = False
 
     @abstractmethod
     def head_rates(self) -> list[Rated]:
@@ -40,13 +47,24 @@ class TaskModule(TextModel[R, E, B]):
     def finish_scores(self) -> tuple[dict[str, Tensor], dict[str, str]]:
         """The scores over all ranks and notes on how they were counted. It resets the metrics."""
 
+    def setup(self, stage: str) -> None:
+        self.check_precision(self.trainer.precision)
+
+    def check_precision(self, precision: object) -> None:
+        if str(precision).startswith("16") and not self.takes_fp16:
+            raise InputError("T5 and mT5 overflow in fp16. Set the precision to bf16-mixed, or to 32-true.")
+
+    @property
+    def takes_fp16(self) -> bool:
+        return self.actual_architecture not in T5_TYPES
+
     def configure_callbacks(self) -> list[Callback]:
         return [MovingAverage(self.optim.ema)] if self.optim.ema else []
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         # Lightning cannot clip gradients that a fused optimizer has yet to unscale.
         fused = self.device.type in ("cpu", "cuda") and self.trainer.precision != "16-mixed"
-        optimizer = build_optimizer(self.encoder.stages(), self.head_rates(), self.optim, fused=fused)
+        optimizer = build_optimizer(self.backbone.stages(), self.head_rates(), self.optim, fused=fused)
         schedule = build_schedule(optimizer, self.optim, self.trainer.estimated_stepping_batches)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
@@ -58,7 +76,7 @@ class TaskModule(TextModel[R, E, B]):
             return self.loss_sum(self.encode(batch), batch)
 
         if self.optim.fgm:
-            clean, attacked = with_adversary(loss_of, batch, self.encoder.word_vectors, self.optim.fgm)
+            clean, attacked = with_adversary(loss_of, batch, self.backbone.word_vectors, self.optim.fgm)
             total = (clean + attacked) / 2
         else:
             clean = total = loss_of(batch)
@@ -90,15 +108,35 @@ class TaskModule(TextModel[R, E, B]):
         self._finish_evaluation("test")
 
     def _finish_evaluation(self, split: str) -> None:
-        with warnings.catch_warnings():
+        # States made in inference mode could not be updated by a later fit.
+        with warnings.catch_warnings(), torch.inference_mode(False):
             warnings.filterwarnings("ignore", "The ``compute`` method")  # a rank that had no records still joins in
             scores, self.score_notes = self.finish_scores()
             scores = {"count": self.eval_count.compute().long(), "loss": self.eval_loss.compute(), **scores}
-        self.eval_loss.reset()
-        self.eval_count.reset()
+            self.eval_loss.reset()
+            self.eval_count.reset()
         self.scores = {name: value.item() for name, value in scores.items()}
         self._log_agreed({f"{split}/{name}": value.float() for name, value in scores.items()})
 
     def _log_agreed(self, values: dict[str, Tensor], prog_bar: bool = False) -> None:
         """Log values that every rank already has. Their maximum is exact, where a mean would round."""
         self.log_dict(values, prog_bar=prog_bar, sync_dist=True, reduce_fx="max")
+
+    # Under ddp_notebook and ddp_spawn the network is built in child processes, and only a state dict returns to the
+    # user's own. It therefore carries what that process needs to build the same network.
+
+    def teardown(self, stage: str) -> None:
+        self._hands_back = hasattr(self.trainer.strategy.launcher, "_start_method")
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        state = super().state_dict(*args, **kwargs)
+        return state | {_HANDED_BACK: (self.arguments(), self.scores)} if self._hands_back else state
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+        state = dict(state_dict)
+        if _HANDED_BACK in state:
+            arguments, scores = state.pop(_HANDED_BACK)
+            built = type(self)(**arguments)
+            built.configure_model()
+            vars(self).update(vars(built), _trainer=self._trainer, scores=scores)
+        return super().load_state_dict(state, *args, **kwargs)

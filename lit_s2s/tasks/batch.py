@@ -4,18 +4,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from lit_s2s.data.record import Record
 from lit_s2s.nn.packing import Movable, Packed
 
 OUTPUTS = ("loss", "logits", "last_hidden_state", "hidden_states")
-PASS_TOKENS = 16_384  # the most that go through the encoder at once when nothing is being learned
+PASS_TOKENS = 16_384  # the most that go through the encoder at once
 
 
 @dataclass
 class Example:
     """A tokenized record."""
 
-    record: Record
+    record: Any  # the task's kind of Record, or None for a block of a corpus
     tokens: int  # how many go through the encoder
     count: int  # how many the loss sums over
 
@@ -31,6 +30,10 @@ class Batch(Movable, Generic[E]):
     scale: float | None = None  # turns this batch's loss sum into its share of the optimizer step's mean
     step_tokens: int = 0  # over all devices
     filler: bool = False  # it only keeps an idle rank in step, and counts for nothing
+
+    @property
+    def records(self) -> list[Any]:
+        return [example.record for example in self.examples]
 
     @property
     def count(self) -> int:

@@ -9,13 +9,18 @@ from lit_s2s.errors import InputError, suggest
 from lit_s2s.storage.model_folder import check_version
 from lit_s2s.storage.pretrained import Pretrained, read_torch_file
 from lit_s2s.tasks.base import TaskModule
+from lit_s2s.tasks.clm import ClmModule
+from lit_s2s.tasks.mlm import MlmModule
 from lit_s2s.tasks.ner import NerModule
 from lit_s2s.tasks.seq2seq import Seq2SeqModule
+from lit_s2s.tasks.span_corruption import SpanCorruptionModule
 from lit_s2s.tokenization.loading import load_tokenizer
 
 Task = TaskModule[Any, Any, Any]
 
-_MODULES: dict[str, type[Task]] = {module.record_type.task: module for module in (Seq2SeqModule, NerModule)}
+_MODULES: dict[str, type[Task]] = {
+    module.record_type.task: module for module in (Seq2SeqModule, NerModule, MlmModule, ClmModule, SpanCorruptionModule)
+}
 
 
 def module_for(task: str) -> type[Task]:
@@ -43,8 +48,10 @@ def open_saved(model: str | os.PathLike[str]) -> tuple[Task, Callable[[], object
         task = module_for(checkpoint["lit_s2s"]["task"])(**checkpoint["hyper_parameters"])
         return task.eval(), lambda: task.load_state_dict(checkpoint["state_dict"])
 
+    if not path.exists() and (len(path.parts) == 1 or path.parent.is_dir()):
+        raise InputError("there is no such model. Name a model folder, a run's folder or a checkpoint.", path)
     saved = Pretrained(path / "model" if (path / "config.yaml").is_file() else model)
-    if not saved.is_ours:
+    if not saved.is_ours or saved.stored["task"] is None:
         raise InputError(
             f"lit_s2s did not train this model. Do that first: lit-s2s train model.pretrained={model} data.train=FILE",
             model,

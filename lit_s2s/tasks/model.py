@@ -5,6 +5,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
@@ -12,27 +13,38 @@ import torch
 from lightning import LightningModule
 from torch import Tensor, nn
 
+from lit_s2s.data.corpus import Corpus
 from lit_s2s.data.reading import Reader
 from lit_s2s.data.record import Record
 from lit_s2s.errors import InputError, Notices, Place, suggest
-from lit_s2s.nn.config import POSITIONS_OF
-from lit_s2s.nn.packing import Tokens, pack
+from lit_s2s.nn.families import DESCRIPTIONS, T5_TYPES, Family, family_of
+from lit_s2s.nn.packing import Packed, Tokens
+from lit_s2s.nn.weights import unique_state
 from lit_s2s.optim.adamw import freeze
 from lit_s2s.optim.settings import OptimSettings
 from lit_s2s.settings import build, check_range
+from lit_s2s.storage.backbones import build_backbone
 from lit_s2s.storage.model_folder import FORMAT_VERSION, check_version, write_model
-from lit_s2s.storage.pretrained import Pretrained, build_encoder
+from lit_s2s.storage.pretrained import Pretrained
 from lit_s2s.tasks.batch import OUTPUTS, Batch, E, Outputs, runs
-from lit_s2s.tokenization.loading import TokenizerSettings
+from lit_s2s.tasks.ranks import first_rank_writes
+from lit_s2s.tokenization.settings import TokenizerSettings
 from lit_s2s.tokenization.tokenizer import Encoding, Tokenizer
 
 R = TypeVar("R", bound=Record)
 B = TypeVar("B", bound=Batch[Any])
-Inputs = str | Sequence[str | dict[str, Any]]
+Inputs = str | dict[str, Any] | Sequence[str | dict[str, Any]]
+
+_TASKS_OF: dict[Family, str] = {
+    "bert": "task=mlm, seq2seq or ner",
+    "encoder": "task=ner",
+    "causal": "task=clm or seq2seq",
+    "encoder_decoder": "task=span_corruption or seq2seq",
+}
 
 
 class TextModel(LightningModule, ABC, Generic[R, E, B]):
-    """A tokenizer, an encoder and a head.
+    """A tokenizer, a backbone and a head.
 
     Args:
         pretrained: A hub id, a folder, or None to start from scratch.
@@ -44,13 +56,14 @@ class TextModel(LightningModule, ABC, Generic[R, E, B]):
     """
 
     record_type: ClassVar[type[Record]]
-    takes_any_encoder: ClassVar[bool] = False  # from transformers, as well as our own
+    families: ClassVar[tuple[Family, ...]]  # the kinds of network that the task can use
+    default_architecture: ClassVar[str] = "bert"
 
     def __init__(
         self,
         pretrained: str | os.PathLike[str] | None,
         *,
-        architecture: str = "bert",
+        architecture: str | None = None,
         config: dict[str, Any] | None = None,
         tokenizer: dict[str, Any] | None = None,
         optim: dict[str, Any] | None = None,
@@ -58,7 +71,8 @@ class TextModel(LightningModule, ABC, Generic[R, E, B]):
     ) -> None:
         super().__init__()
         self.pretrained = None if pretrained is None else os.fspath(pretrained)
-        self.architecture = architecture
+        self.architecture = architecture or self.default_architecture
+        self._check_family(self.architecture)
         self.overrides = dict(config or {})
         self.tokenizer_settings = build(TokenizerSettings, tokenizer or {}, "tokenizer")
         self.optim = build(OptimSettings, optim or {}, "optim")
@@ -69,7 +83,7 @@ class TextModel(LightningModule, ABC, Generic[R, E, B]):
 
     @abstractmethod
     def build_head(self, source: Pretrained | None) -> None:
-        """Add the layers on top of ``self.encoder``."""
+        """Add the layers on top of ``self.backbone``."""
 
     @abstractmethod
     def to_examples(self, records: Sequence[R], notices: Notices) -> list[E]: ...
@@ -95,23 +109,51 @@ class TextModel(LightningModule, ABC, Generic[R, E, B]):
 
     @property
     def tokenizer(self) -> Tokenizer:
-        self._tokenizer = self._tokenizer or self.tokenizer_settings.load(self.pretrained)
         if self._tokenizer is None:
-            raise InputError(
-                "A model from scratch takes its vocabulary from its training data. "
-                "Fit it with a TextDataModule first, or give tokenizer={'path': ...}."
-            )
+            self.adapt_tokenizer(None)
+        assert self._tokenizer is not None
         return self._tokenizer
 
     def adapt(self, records: Sequence[R]) -> None:
         """Take from the training records whatever is not settled yet. Every rank arrives at the same result."""
-        settings = self.tokenizer_settings
-        texts = (text for record in records for text in record.texts().values())
-        self._tokenizer = self._tokenizer or settings.load(self.pretrained) or settings.build(texts)
+        if self._tokenizer is None:
+            self.adapt_tokenizer(Corpus(records, Reader(self.record_type)))
 
-    def limit_lengths(self, max_length: int | None, max_target_length: int | None) -> None:
-        """Adopt a data module's limits, so that they are saved with the model."""
-        self.max_length = self.max_length if max_length is None else max_length
+    def adapt_tokenizer(self, corpus: Corpus | None) -> None:
+        if self._tokenizer is not None:
+            return
+        architecture = self.actual_architecture  # first, so that an unfit model is refused before more is fetched
+        tokenizer = self.tokenizer_settings.load(self.pretrained)
+        if tokenizer is None and corpus is None:
+            raise InputError(
+                "A model from scratch takes its vocabulary from its training data. "
+                "Fit it with a TextDataModule first, or give tokenizer={'path': ...}."
+            )
+        if tokenizer is None and corpus is not None:
+            is_causal = family_of(architecture) == "causal"
+            tokenizer = self.tokenizer_settings.train(
+                corpus, "bpe" if is_causal else "sentencepiece" if architecture in T5_TYPES else "auto"
+            )
+        assert tokenizer is not None
+        self._tokenizer = self.complete(tokenizer)
+
+    def complete(self, tokenizer: Tokenizer) -> Tokenizer:
+        """Add the special tokens that this task needs and the vocabulary lacks."""
+        return tokenizer
+
+    @cached_property
+    def actual_architecture(self) -> str:
+        """The checkpoint's, for which only its config is read."""
+        return self._check_family(Pretrained(self.pretrained).architecture) if self.pretrained else self.architecture
+
+    def _check_family(self, architecture: str) -> str:
+        family = family_of(architecture)
+        if family not in self.families:
+            raise InputError(
+                f"task={self.record_type.task} cannot use {architecture}, which is {DESCRIPTIONS[family]}. For that "
+                f"model, set {_TASKS_OF[family]}; for this task, set model={self.default_architecture}."
+            )
+        return architecture
 
     def set_predict_options(self, options: dict[str, Any]) -> None:
         """Apply the decoding settings of a command, in tasks that have any."""
@@ -119,21 +161,16 @@ class TextModel(LightningModule, ABC, Generic[R, E, B]):
             raise InputError(f"A {self.record_type.task} model generates no text. Leave out {', '.join(options)}.")
 
     def configure_model(self) -> None:
-        if hasattr(self, "encoder"):
+        if hasattr(self, "backbone"):
             return
         check_range("data.max_length", self.max_length, 3)
         source = Pretrained(self.pretrained) if self.pretrained else None
-        architecture = source.architecture if source else self.architecture
-        if architecture not in POSITIONS_OF and not self.takes_any_encoder:
-            raise InputError(
-                f"task={self.record_type.task} cannot use a {architecture} model. Choose BERT, NEZHA or RoFormer."
-            )
-        self.encoder = build_encoder(source, self.architecture, self.overrides, len(self.tokenizer))
+        self.backbone = build_backbone(source, self.actual_architecture, self.overrides, self.tokenizer)
         try:
             self.build_head(source)
-            freeze(self.encoder.stages(), self.optim.freeze_layers)
+            freeze(self.backbone.stages(), self.optim.freeze_layers)
         except InputError:
-            del self.encoder  # a second call must not take a half-built model for a whole one
+            del self.backbone  # a second call must not take a half-built model for a whole one
             raise
         self.train(self.training)
 
@@ -142,9 +179,8 @@ class TextModel(LightningModule, ABC, Generic[R, E, B]):
         if unknown is not None:
             counts = [encoding.ids.count(unknown) for encoding in encodings]
             if any(counts):
-                share = sum(counts) / sum(len(encoding.ids) for encoding in encodings)
                 first = next(place for place, count in zip(places, counts, strict=True) if count)
-                notices.add(f"{self.tokenizer.specials['unk']} tokens, {share:.2%} of all", first, sum(counts))
+                notices.add_unknown(sum(counts), sum(len(encoding.ids) for encoding in encodings), first)
         return encodings
 
     # Running the network.
@@ -154,8 +190,12 @@ class TextModel(LightningModule, ABC, Generic[R, E, B]):
         reader: Reader[Any] = Reader(self.record_type)
         return self.to_batch(self._examples(reader, reader.parse(records, labelled=reader.has_labels(records))))
 
+    def passes(self, inputs: Sequence[Tokens]) -> list[Packed]:
+        """Packed for the backbone, in several parts if there are very many tokens."""
+        return [self.backbone.pack(inputs[run]) for run in runs([len(tokens.ids) for tokens in inputs], len(inputs))]
+
     def encode(self, batch: B) -> Tensor:
-        return torch.cat([self.encoder.encode(packed) for packed in batch.inputs])  # [wanted, hidden]
+        return torch.cat([self.backbone.encode(packed) for packed in batch.inputs])  # [wanted, hidden]
 
     def forward(self, batch: B | Sequence[str | dict[str, Any]], outputs: Sequence[str] = ("loss",)) -> Outputs:
         """Compute the named outputs and no others. Hidden states are ``[sequences, length, hidden]``, zero-padded."""
@@ -166,19 +206,18 @@ class TextModel(LightningModule, ABC, Generic[R, E, B]):
         ready: B = (batch if isinstance(batch, Batch) else self.collate(batch)).to(self.device)
         result = Outputs()
         if "last_hidden_state" in names or "hidden_states" in names:
-            passes = [self.encoder.states(packed, every="hidden_states" in names) for packed in ready.inputs]
-            hidden = torch.cat([states[-1][p.wanted] for states, p in zip(passes, ready.inputs, strict=True)])
+            passes = [self.backbone.states(packed, every="hidden_states" in names) for packed in ready.inputs]
             lengths = [length for packed in ready.inputs for length in packed.sequences.mask.sum(1).tolist()]
             result["hidden_states"] = tuple(
                 nn.utils.rnn.pad_sequence(list(torch.cat(stage).split(lengths)), batch_first=True)
                 for stage in zip(*passes, strict=True)
             )
             result["last_hidden_state"] = result["hidden_states"][-1]
-        else:
+        if "loss" in names or "logits" in names:
             hidden = self.encode(ready)
         if "loss" in names:
             if not ready.count:
-                raise InputError("A loss needs labelled records. Give their labels, or ask for other outputs.")
+                raise InputError("A loss needs labelled records. Give them as dicts, or ask for other outputs.")
             result["loss"] = self.loss_sum(hidden, ready) / ready.count
         if "logits" in names:
             result["logits"] = self.logits(hidden, ready)
@@ -187,7 +226,9 @@ class TextModel(LightningModule, ABC, Generic[R, E, B]):
     def predict(self, inputs: Inputs, *, batch_size: int = 32) -> list[dict[str, Any]]:
         """One dict for each text or record, in order: what ``lit-s2s predict`` writes."""
         reader: Reader[Any] = Reader(self.record_type)
-        examples = self._examples(reader, reader.parse([inputs] if isinstance(inputs, str) else inputs, labelled=False))
+        examples = self._examples(
+            reader, reader.parse([inputs] if isinstance(inputs, str | dict) else inputs, labelled=False)
+        )
         parts = runs([example.tokens for example in examples], batch_size)
         with self._inference():
             return [row for part in parts for row in self.predict_step(self.to_batch(examples[part]).to(self.device))]
@@ -215,22 +256,28 @@ class TextModel(LightningModule, ABC, Generic[R, E, B]):
         vectors: list[Tensor] = []
         with self._inference():
             for part in runs([len(row) for row in rows], batch_size):
-                packed = pack([Tokens(row, range(len(row))) for row in rows[part]]).to(self.device)
-                for tokens in self.encoder.encode(packed).split([len(row) for row in rows[part]]):
+                packed = self.backbone.pack([Tokens(row, []) for row in rows[part]]).to(self.device)
+                for tokens in self.backbone.states(packed, every=False)[-1].split([len(row) for row in rows[part]]):
                     vectors.append(tokens if pooling is None else (tokens[:1] if pooling == "cls" else tokens).mean(0))
         if pooling is None:
             return vectors
-        return torch.stack(vectors) if vectors else torch.empty(0, self.encoder.hidden_size, device=self.device)
+        return torch.stack(vectors) if vectors else torch.empty(0, self.backbone.hidden_size, device=self.device)
 
     @property
     def input_limit(self) -> int:
         wanted = self.max_length or 512
-        return min(wanted, self.encoder.max_length or wanted)
+        return min(wanted, self.backbone.max_length or wanted)
+
+    def prompt_frame(self) -> tuple[list[int], list[int]]:
+        """The tokens before and after an input, such as ``[CLS]`` and ``[SEP]``."""
+        return self.tokenizer.opening, [self.tokenizer.end]
 
     def framed(self, ids: list[int], limit: int, what: str, place: Place, notices: Notices) -> list[int]:
-        """``[CLS] ids [SEP]``, cut to ``limit`` tokens in all."""
-        notices.add(f"{what} cut to {limit} tokens", place, len(ids) + 2 > limit)
-        return [self.tokenizer.special_id("cls"), *ids[: limit - 2], self.tokenizer.special_id("sep")]
+        """The ids inside their frame, cut to ``limit`` tokens in all."""
+        before, after = self.prompt_frame()
+        room = limit - len(before) - len(after)
+        notices.add(f"{what} cut to {limit} tokens", place, len(ids) > room)
+        return [*before, *ids[:room], *after]
 
     def _examples(self, reader: Reader[Any], records: Sequence[R]) -> list[E]:
         self.configure_model()
@@ -253,17 +300,23 @@ class TextModel(LightningModule, ABC, Generic[R, E, B]):
     def blueprint(self) -> dict[str, Any]:
         """Constructor arguments that rebuild this very network, given its tokenizer, with no checkpoint or data."""
         return {
-            "architecture": self.encoder.architecture,
-            "config": self.encoder.settings(),
+            "architecture": self.backbone.architecture,
+            "config": self.backbone.settings(),
             "max_length": self.max_length,
         }
 
+    def arguments(self) -> dict[str, Any]:
+        """The blueprint with the tokenizer, as plain values: all that it takes to hold this module's weights."""
+        own = {"pretrained": None, "tokenizer": {"state": self.tokenizer.state()}, "optim": vars(self.optim)}
+        return json.loads(json.dumps(own | self.blueprint()))
+
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write a model folder that needs nothing else. Under a Trainer, call it on every rank; one writes."""
+        """Write a model folder that needs nothing else. Of several ranks the first writes, and the others wait."""
         self.configure_model()
-        if self._trainer is None or self.trainer.is_global_zero:
-            config = {"task": self.record_type.task, **self.blueprint()}
-            write_model(Path(folder).expanduser(), config, self.state_dict(), self.tokenizer)
+        with first_rank_writes(os.fspath(folder)) as writes:
+            if writes:
+                config = {"task": self.record_type.task, **self.blueprint()}
+                write_model(Path(folder).expanduser(), config, unique_state(self), self.tokenizer)
 
     def restore(self, saved: Pretrained) -> None:
         """Take every weight from a folder that ``save`` wrote for this network."""
@@ -272,9 +325,18 @@ class TextModel(LightningModule, ABC, Generic[R, E, B]):
             saved.weights.fill(part, name)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        arguments = {"pretrained": None, "tokenizer": {"state": self.tokenizer.state()}, "optim": vars(self.optim)}
-        checkpoint["hyper_parameters"] = json.loads(json.dumps(arguments | self.blueprint()))  # plain values only
+        checkpoint["hyper_parameters"] = self.arguments()
         checkpoint["lit_s2s"] = {"format_version": FORMAT_VERSION, "task": self.record_type.task}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         check_version(checkpoint.get("lit_s2s", {}).get("format_version", 0), "checkpoint")
+        saved, own = checkpoint.get("hyper_parameters", {}), self.arguments()
+        shapes = [
+            {name: x.shape for name, x in state.items()} for state in (checkpoint["state_dict"], self.state_dict())
+        ]
+        differences = [name for name in ("tokenizer", "labels", "architecture") if saved.get(name) != own.get(name)]
+        if differences or shapes[0] != shapes[1]:
+            raise InputError(
+                f"This run and its checkpoint differ in their {(differences or ['model.config'])[0]}. Give the "
+                "settings and data that it was started with, or start a new run from its model with model.pretrained."
+            )

@@ -13,13 +13,13 @@ from lit_s2s.errors import InputError, Notices, log
 from lit_s2s.metrics.entities import EntityScores, TokenF1
 from lit_s2s.nn.dropout import dropout
 from lit_s2s.nn.entity_heads import PointerHead, Span, TagHead
-from lit_s2s.nn.packing import Ragged, Tokens, pack
+from lit_s2s.nn.packing import Ragged, Tokens
 from lit_s2s.optim.adamw import Rated
 from lit_s2s.settings import check_arguments, check_range
 from lit_s2s.storage.pretrained import Pretrained
 from lit_s2s.tasks.alignment import Unit, covering, find_units, windows
 from lit_s2s.tasks.base import TaskModule
-from lit_s2s.tasks.batch import Batch, Example, runs
+from lit_s2s.tasks.batch import Batch, Example
 
 
 @dataclass
@@ -33,6 +33,7 @@ class DocumentExample(Example):
 @dataclass(kw_only=True)
 class DocumentBatch(Batch[DocumentExample]):
     documents: Ragged
+    groups: list[Ragged]
     targets: Tensor | None
 
 
@@ -49,7 +50,7 @@ class NerModule(TaskModule[Document, DocumentExample, DocumentBatch]):
 
     record_type = Document
     metric_names = ("f1", "precision", "recall", "token_f1")
-    takes_any_encoder = True
+    families = ("bert", "encoder")
 
     def __init__(
         self,
@@ -97,7 +98,7 @@ class NerModule(TaskModule[Document, DocumentExample, DocumentBatch]):
             log.warning("The pretrained model has another head or other labels, so a new head starts from scratch.")
         if not self.labels:
             raise InputError("The labels come from the training data. Fit with a TextDataModule, or give labels=[...].")
-        size, count = self.encoder.hidden_size, len(self.labels)
+        size, count = self.backbone.hidden_size, len(self.labels)
         self.head: TagHead | PointerHead
         if self.head_name == "global_pointer":
             self.head = PointerHead(size, count, self.max_entity_length or 32)
@@ -105,7 +106,7 @@ class NerModule(TaskModule[Document, DocumentExample, DocumentBatch]):
             self.head = TagHead(size, count, chain=self.head_name == "crf")
         if source and goes_on:
             source.weights.fill(self.head, "head")
-        self.head_dropout: float = self.encoder.settings().get("hidden_dropout_prob", 0.0)
+        self.head_dropout: float = self.backbone.settings().get("hidden_dropout_prob", 0.0)
         self.entity_scores, self.token_f1 = EntityScores(self.labels), TokenF1()
 
     def head_rates(self) -> list[Rated]:
@@ -124,10 +125,10 @@ class NerModule(TaskModule[Document, DocumentExample, DocumentBatch]):
 
     def to_examples(self, records: Sequence[Document], notices: Notices) -> list[DocumentExample]:
         encodings = self.tokenize([r.text for r in records], [r.place for r in records], notices)
-        frame, examples = (self.tokenizer.special_id("cls"), self.tokenizer.special_id("sep")), []
+        frame, examples = self.prompt_frame(), []
         for record, (ids, offsets) in zip(records, encodings, strict=True):
             units = find_units(record.text, offsets)
-            parts = list(windows(ids, units, self.input_limit - 2, frame))
+            parts = list(windows(ids, units, self.input_limit - len(frame[0]) - 1, frame))
             tokens, count = sum(len(part.ids) for part in parts), 0 if record.entities is None else len(units)
             examples.append(DocumentExample(record, tokens, count, units, parts, self._spans(record, units, notices)))
         return examples
@@ -154,8 +155,7 @@ class NerModule(TaskModule[Document, DocumentExample, DocumentBatch]):
         return spans
 
     def to_batch(self, examples: Sequence[DocumentExample]) -> DocumentBatch:
-        parts = [part for example in examples for part in example.windows]
-        inputs = [pack(parts[run]) for run in runs([len(part.ids) for part in parts], len(parts))]
+        inputs = self.passes([part for example in examples for part in example.windows])
         lengths = [len(example.units) for example in examples]
         spans = [
             Span(span.start + offset, span.end + offset, span.label)
@@ -163,12 +163,14 @@ class NerModule(TaskModule[Document, DocumentExample, DocumentBatch]):
             for span in example.spans
         ]
         targets = None if examples[0].record.entities is None else self.head.targets(spans, sum(lengths))
-        return DocumentBatch(tuple(examples), inputs, documents=Ragged.of(lengths), targets=targets)
+        return DocumentBatch(
+            tuple(examples), inputs, documents=Ragged.of(lengths), groups=Ragged.groups(lengths), targets=targets
+        )
 
     def loss_sum(self, hidden: Tensor, batch: DocumentBatch) -> Tensor:
         assert batch.targets is not None
         scores = self.head(dropout(hidden, self.head_dropout * self.training), batch.documents)
-        return self.head.loss(scores, batch.targets, batch.documents)
+        return self.head.loss(scores, batch.targets, batch.groups)
 
     def logits(self, hidden: Tensor, batch: DocumentBatch) -> Tensor:
         """``[records, tokens, tags]``, or ``[records, tokens, span length, labels]`` from GlobalPointer."""

@@ -1,9 +1,7 @@
-"""Chooses a tokenizer: a checkpoint's own, a named one, or one built from the training text."""
+"""Tokenizers in the files that they are published in, and in ours."""
 
 import json
 import os
-from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,38 +10,13 @@ import tokenizers
 from lit_s2s import hub
 from lit_s2s.data.files import TextFile
 from lit_s2s.errors import InputError
-from lit_s2s.tokenization.tokenizer import Tokenizer, fold_case
-from lit_s2s.tokenization.wordpiece import count_vocabulary, has_capitals, wordpiece
+from lit_s2s.tokenization.subwords import byte_level, from_sentencepiece
+from lit_s2s.tokenization.tokenizer import THEIR_NAMES, Tokenizer, fold_case
+from lit_s2s.tokenization.wordpiece import has_capitals, wordpiece
 from lit_s2s.tokenization.words import Splitter, WordSplitter
 
-_PIPELINE_FILE = "tokenizer.json"
-_WORDS_FILE = "lit_s2s_words.json"
-
-
-@dataclass
-class TokenizerSettings:
-    path: str | None = None
-    vocab_size: int = 30_000  # the most tokens in a vocabulary that is built from the training text
-    lowercase: bool | None = None
-    pre_tokenize: str | None = None
-    user_dict: str | None = None
-    state: dict[str, Any] | None = None  # a whole tokenizer, as checkpoints hold it
-
-    def load(self, pretrained: str | None) -> Tokenizer | None:
-        """The tokenizer that these settings or the checkpoint name, if there is one."""
-        if self.state:
-            return Tokenizer.from_state(self.state)
-        if name := self.path or pretrained:
-            return load_tokenizer(
-                name, lowercase=self.lowercase, pre_tokenize=self.pre_tokenize, user_dict=self.user_dict
-            )
-        return None
-
-    def build(self, texts: Iterable[str]) -> Tokenizer:
-        lowercase = bool(self.lowercase)
-        splitter = _splitter({}, self.pre_tokenize, self.user_dict, lowercase)
-        tokens = count_vocabulary(texts, self.vocab_size, lowercase=lowercase, splitter=splitter)
-        return Tokenizer(wordpiece(tokens, lowercase=lowercase), splitter)
+OUR_FILE = "lit_s2s_tokenizer.json"
+_FILES = ("tokenizer.json", "vocab.txt", "spiece.model", "tokenizer.model", "vocab.json")
 
 
 def load_tokenizer(
@@ -53,58 +26,45 @@ def load_tokenizer(
     pre_tokenize: str | Splitter | None = None,
     user_dict: str | os.PathLike[str] | None = None,
 ) -> Tokenizer:
-    """The tokenizer of a hub id, a folder, a ``vocab.txt`` or a ``tokenizer.json``.
+    """The tokenizer of a hub id, a folder, a ``tokenizer.json``, a ``vocab.txt`` or a SentencePiece model.
 
-    Unless ``lowercase`` says otherwise, a vocabulary with no capitals lower-cases, whatever its config claims.
+    Unless ``lowercase`` says otherwise, a WordPiece vocabulary with no capitals lower-cases, despite its config.
     """
     path = Path(name).expanduser()
     if not path.is_file():
         folder = hub.locate(name)
-        path = folder / (_PIPELINE_FILE if (folder / _PIPELINE_FILE).is_file() else "vocab.txt")
-        if not path.is_file():
-            raise InputError("there is no tokenizer.json or vocab.txt in it. Add one, or set tokenizer.path.", name)
-    backend = _read_pipeline(path) if path.suffix == ".json" else _read_vocabulary(path)
-    saved = hub.read_settings(path.with_name(_WORDS_FILE))
+        found = [folder / file for file in _FILES if (folder / file).is_file()]
+        if not found:
+            raise InputError(f"it has none of {', '.join(_FILES)}. Add one, or set tokenizer.path.", name)
+        path = found[0]
+    saved = hub.read_settings(path.with_name(OUR_FILE))
+    published = hub.read_settings(path.with_name("special_tokens_map.json"))
+    published |= hub.read_settings(path.with_name("tokenizer_config.json"))
+    backend = _read(path, published)
     if isinstance(backend.normalizer, tokenizers.normalizers.BertNormalizer):
         if lowercase is not None:
             backend.normalizer.lowercase = lowercase
         elif not saved and not has_capitals(backend.get_vocab(with_added_tokens=False)):
             backend.normalizer.lowercase = True
     elif lowercase is not None:
-        raise InputError("tokenizer.lowercase works with WordPiece only. Leave it out for this checkpoint.", name)
-    lowercase = getattr(backend.normalizer, "lowercase", False)
-    return Tokenizer(backend, _splitter(saved, pre_tokenize, user_dict, bool(lowercase)))
+        raise InputError("tokenizer.lowercase works with BERT's WordPiece only. Leave it out.", name)
+    splitter = word_splitter(pre_tokenize, user_dict, bool(getattr(backend.normalizer, "lowercase", False)), saved)
+    declared = {role: _content(published.get(key)) for role, key in THEIR_NAMES.items()}
+    is_wordpiece = isinstance(backend.model, tokenizers.models.WordPiece)  # whose names never vary
+    return Tokenizer(backend, splitter, saved.get("specials") or ({} if is_wordpiece else declared))
 
 
 def save_tokenizer(tokenizer: Tokenizer, folder: Path) -> None:
     state = tokenizer.state()
-    (folder / _PIPELINE_FILE).write_text(state.pop("pipeline"), encoding="utf-8")
-    (folder / _WORDS_FILE).write_text(json.dumps(state, ensure_ascii=False, indent=2) + "\n", encoding="utf-8")
+    (folder / _FILES[0]).write_text(state.pop("pipeline"), encoding="utf-8")
+    (folder / OUR_FILE).write_text(json.dumps(state, ensure_ascii=False, indent=2) + "\n", encoding="utf-8")
 
 
-def _read_pipeline(path: Path) -> tokenizers.Tokenizer:
-    try:
-        return tokenizers.Tokenizer.from_file(str(path))
-    except Exception as error:  # the library raises nothing narrower
-        raise InputError(f"this is not a tokenizer ({error}). Fetch the file again.", path) from None
-
-
-def _read_vocabulary(path: Path) -> tokenizers.Tokenizer:
-    tokens = TextFile.open(path).lines
-    if "[UNK]" not in tokens:
-        raise InputError("there is no [UNK] in it. A WordPiece vocabulary has one token a line, [UNK] too.", path)
-    settings = hub.read_settings(path.with_name("tokenizer_config.json"))
-    backend = wordpiece(tokens, lowercase=bool(settings.get("do_lower_case")))
-    added = hub.read_settings(path.with_name("added_tokens.json"))
-    backend.add_tokens(sorted(added, key=added.__getitem__))
-    return backend
-
-
-def _splitter(
-    saved: dict[str, Any],
+def word_splitter(
     pre_tokenize: str | Splitter | None,
     user_dict: str | os.PathLike[str] | None,
     lowercase: bool,
+    saved: dict[str, Any],
 ) -> WordSplitter | None:
     name = WordSplitter.name_of(pre_tokenize) if pre_tokenize else saved.get("pre_tokenize")
     words = saved.get("user_words", []) if name == "jieba" else []
@@ -112,3 +72,34 @@ def _splitter(
         lines = TextFile.open(Path(user_dict).expanduser()).lines
         words = [" ".join((fold_case(line) if lowercase else line).split()) for line in lines if line.strip()]
     return WordSplitter(name or "jieba", words) if name or user_dict else None
+
+
+def _read(path: Path, published: dict[str, Any]) -> tokenizers.Tokenizer:
+    try:
+        if path.name == "vocab.json":
+            backend = byte_level(tokenizers.models.BPE.from_file(str(path), str(path.with_name("merges.txt"))))
+        elif path.suffix == ".json":
+            return tokenizers.Tokenizer.from_file(str(path))
+        elif path.suffix == ".model":
+            backend = from_sentencepiece(path.read_bytes())
+            # T5's sentinels are not in its SentencePiece file. They follow it, counting down.
+            is_t5 = hub.read_settings(path.with_name("config.json")).get("model_type") == "t5"
+            if backend.token_to_id("▁<extra_id_0>") is None:
+                extra = published.get("extra_ids", 100 * is_t5)
+                backend.add_special_tokens([f"<extra_id_{number}>" for number in reversed(range(extra))])
+        else:
+            tokens = TextFile.open(path).lines
+            if "[UNK]" not in tokens:
+                raise InputError("there is no [UNK] in it. A WordPiece vocabulary has one token a line.", path)
+            backend = wordpiece(tokens, lowercase=bool(published.get("do_lower_case")))
+    except InputError:
+        raise
+    except Exception as error:  # tokenizers raises nothing narrower
+        raise InputError(f"this is not a tokenizer ({error}). Fetch the file again.", path) from None
+    added = hub.read_settings(path.with_name("added_tokens.json"))
+    backend.add_tokens(sorted(added, key=added.__getitem__))
+    return backend
+
+
+def _content(token: Any) -> Any:
+    return token.get("content") if isinstance(token, dict) else token

@@ -1,9 +1,10 @@
 """The tokenizer that every task uses."""
 
 import re
-from collections.abc import Sequence
-from itertools import groupby
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import count, groupby, takewhile
+from typing import Any, Literal, NamedTuple
 
 import tokenizers
 
@@ -11,13 +12,18 @@ from lit_s2s.errors import InputError
 from lit_s2s.tokenization.detokenize import Word, join_words
 from lit_s2s.tokenization.words import WordSplitter
 
-_SPECIAL_NAMES = {
+Kind = Literal["wordpiece", "sentencepiece", "bpe"]
+
+# "cls" is whatever opens a text and "sep" whatever ends one.
+THEIR_NAMES = {"cls": "bos_token", "sep": "eos_token", "pad": "pad_token", "unk": "unk_token", "mask": "mask_token"}
+_USUAL_NAMES = {
+    "cls": ("[CLS]", "<s>", "<cls>", "<bos>"),
+    "sep": ("[SEP]", "<|endoftext|>", "</s>", "<sep>", "<eos>"),
     "pad": ("[PAD]", "<pad>"),
     "unk": ("[UNK]", "<unk>"),
-    "cls": ("[CLS]", "<s>", "<cls>", "<bos>"),
-    "sep": ("[SEP]", "</s>", "<sep>", "<eos>"),
     "mask": ("[MASK]", "<mask>"),
 }
+_SENTINEL_NAMES = ("▁<extra_id_{}>", "<extra_id_{}>", "[extra_id_{}]", "extra{}")  # mT5's, T5's, and WordPiece T5s'
 _SURROGATE = re.compile("[\ud800-\udfff]")  # legal in a Python string, not in a Rust one
 
 
@@ -29,57 +35,121 @@ class Encoding(NamedTuple):
 class Tokenizer:
     """A ``tokenizers`` pipeline, optionally after a word splitter. It adds no special tokens; tasks do."""
 
-    def __init__(self, backend: tokenizers.Tokenizer, splitter: WordSplitter | None = None) -> None:
+    def __init__(
+        self,
+        backend: tokenizers.Tokenizer,
+        splitter: WordSplitter | None = None,
+        specials: Mapping[str, str | None] | None = None,
+    ) -> None:
         self.backend = backend
         self.splitter = splitter
         backend.no_padding()
         backend.no_truncation()
         self.vocab: dict[str, int] = backend.get_vocab()
-        self.specials = {
-            role: name for role, names in _SPECIAL_NAMES.items() for name in reversed(names) if name in self.vocab
-        }
-        backend.add_special_tokens(list(self.specials.values()))
-        self.unk_id = self.vocab.get(self.specials.get("unk", ""))
-        self.is_wordpiece = isinstance(backend.model, tokenizers.models.WordPiece)
+        self.names = {number: name for name, number in self.vocab.items()}
+        self._size = max(self.names) + 1
+        self.is_byte_level = isinstance(backend.decoder, tokenizers.decoders.ByteLevel)
+        is_wordpiece = isinstance(backend.model, tokenizers.models.WordPiece)
+        self.kind: Kind = "wordpiece" if is_wordpiece else "bpe" if self.is_byte_level else "sentencepiece"
+        # BERT's pipeline loses spaces and perhaps case, so its output is restored by rule and from the source.
+        self.restores = is_wordpiece and not isinstance(backend.pre_tokenizer, tokenizers.pre_tokenizers.Split)
         self.lowercase = bool(getattr(backend.normalizer, "lowercase", False))
-        self._size = max(self.vocab.values()) + 1
-        if splitter and not self.is_wordpiece:
-            raise InputError("tokenizer.pre_tokenize works with WordPiece only. Leave it out for this checkpoint.")
+        if splitter and not self.restores:
+            raise InputError("tokenizer.pre_tokenize works with BERT's WordPiece only. Leave it out.")
+
+        # A BPE may have learned "<s>" from HTML, so there only the added tokens are taken for special ones.
+        added = {token.content for token in backend.get_added_tokens_decoder().values()}
+        candidates = added if self.is_byte_level and added else self.vocab
+        self.specials = {
+            role: name for role, names in _USUAL_NAMES.items() for name in names[::-1] if name in candidates
+        }
+        self.specials |= {role: name for role, name in (specials or {}).items() if name and name in self.vocab}
+        for role in ("cls", "unk"):  # GPT-2 declares its one special token for every role
+            if role in self.specials and self.specials[role] == self.specials.get("sep"):
+                del self.specials[role]
+        backend.add_special_tokens([name for name in self.specials.values() if name not in added])
+        self.unk_id = self.find_id("unk")
 
     def __len__(self) -> int:
         return self._size
 
+    def find_id(self, role: str) -> int | None:
+        return self.vocab[self.specials[role]] if role in self.specials else None
+
     def special_id(self, role: str) -> int:
-        if role not in self.specials:
-            names = " or ".join(_SPECIAL_NAMES[role])
-            raise InputError(f"The vocabulary has no {names}, which this task needs. Use a BERT-style vocabulary.")
-        return self.vocab[self.specials[role]]
+        if (found := self.find_id(role)) is None:
+            raise InputError(f"The vocabulary has none of {', '.join(_USUAL_NAMES[role])}. This task needs one.")
+        return found
+
+    @property
+    def opening(self) -> list[int]:
+        """The token that goes before a text, if the vocabulary has one."""
+        return [self.special_id("cls")] if "cls" in self.specials else []
+
+    @property
+    def end(self) -> int:
+        return self.special_id("sep")
+
+    @cached_property
+    def sentinels(self) -> list[int]:
+        """The ids of sentinel 0, 1, and so on. They are found by name, since no two models number them alike."""
+        for pattern in _SENTINEL_NAMES:
+            if names := list(takewhile(self.vocab.__contains__, map(pattern.format, count()))):
+                return [self.vocab[name] for name in names]
+        return []
+
+    @cached_property
+    def continuations(self) -> list[int]:
+        return [i for token, i in self.vocab.items() if token.startswith("##") and self.kind == "wordpiece"]
+
+    def reserved_ids(self) -> list[int]:
+        """Every token that is not text."""
+        marked = [i for i, token in self.backend.get_added_tokens_decoder().items() if token.special]
+        return sorted({*marked, *self.sentinels, *map(self.special_id, self.specials)})
+
+    def with_special_tokens(self, names: Sequence[str]) -> "Tokenizer":
+        backend = tokenizers.Tokenizer.from_str(self.backend.to_str())
+        backend.add_special_tokens(list(names))
+        return Tokenizer(backend, self.splitter, self.specials)
 
     def encode(self, text: str) -> Encoding:
         return self.encode_batch([text])[0]
 
-    def encode_batch(self, texts: Sequence[str]) -> list[Encoding]:
+    def encode_batch(self, texts: Sequence[str], *, offsets: bool = True) -> list[Encoding]:
         texts = [_SURROGATE.sub("\ufffd", text) for text in texts]
         if self.splitter:
             return [self._encode_words(text, self.splitter) for text in texts]
+        if not offsets:
+            return [Encoding(e.ids, []) for e in self.backend.encode_batch_fast(texts, add_special_tokens=False)]
         return [Encoding(e.ids, e.offsets) for e in self.backend.encode_batch(texts, add_special_tokens=False)]
 
     def tokenize(self, text: str) -> list[str]:
-        return [self.backend.id_to_token(token) or "" for token in self.encode(text).ids]
+        return [self.names[token] for token in self.encode(text).ids]
 
     def decode(self, ids: Sequence[int], source: str = "") -> str:
-        """Text as a person would type it. Words that occur in ``source`` get their spelling from there."""
-        hidden = {self.vocab[name] for role, name in self.specials.items() if role in ("pad", "cls", "sep")}
-        ids = [token for token in ids if token not in hidden]
-        if not self.is_wordpiece:
-            return self.backend.decode(ids, skip_special_tokens=False)
-        words = self._words(Encoding(ids, [(0, 0)] * len(ids)))
-        return join_words(words, self._words(self.encode(source)), source)
+        """Text as a person would type it. With BERT's WordPiece, words in ``source`` get their spelling from there."""
+        if self.restores:
+            hidden = set(map(self.find_id, ("pad", "cls", "sep")))
+            ids = [token for token in ids if token not in hidden]
+            words = self._words(Encoding(ids, [(0, 0)] * len(ids)))
+            return join_words(words, self._words(self.encode(source)), source)
+        # An added word is stored as text, which a byte-level decoder would take for bytes.
+        added = self.backend.get_added_tokens_decoder() if self.is_byte_level else {}
+        return "".join(
+            "".join(added[i].content for i in run) if is_added else self.backend.decode(list(run), False)
+            for is_added, run in groupby(ids, added.__contains__)
+        )
+
+    def decode_after(self, before: Sequence[int], ids: Sequence[int], source: str = "") -> str:
+        """What ``ids`` add to a text, with the space between the two if there is one."""
+        head, whole = self.decode(before, source), self.decode([*before, *ids], source)
+        return whole[len(head) :] if whole.lower().startswith(head.lower()) else self.decode(ids, source)
 
     def state(self) -> dict[str, Any]:
         """Plain values from which ``from_state`` rebuilds this tokenizer with no other file."""
         return {
             "pipeline": self.backend.to_str(),
+            "specials": self.specials,
             "pre_tokenize": self.splitter.name if self.splitter else None,
             "user_words": self.splitter.user_words if self.splitter else [],
         }
@@ -87,12 +157,12 @@ class Tokenizer:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Tokenizer":
         splitter = WordSplitter(state["pre_tokenize"], state["user_words"]) if state["pre_tokenize"] else None
-        return cls(tokenizers.Tokenizer.from_str(state["pipeline"]), splitter)
+        return cls(tokenizers.Tokenizer.from_str(state["pipeline"]), splitter, state["specials"])
 
     def _words(self, encoding: Encoding) -> list[Word]:
         words: list[Word] = []
         for token, (start, end) in zip(*encoding, strict=True):
-            piece = self.backend.id_to_token(token) or ""
+            piece = self.names.get(token, "")
             if piece.startswith("##") and len(piece) > 2:
                 head = words.pop() if words else Word("", start, start)
                 words.append(Word(head.text + piece[2:], head.start, end))

@@ -1,23 +1,30 @@
-"""BERT's tokenizer, from a list of tokens or from training text."""
+"""WordPiece, from a list of tokens or from training text."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import tokenizers
-from tokenizers import models, normalizers, pre_tokenizers
+from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers
 
 from lit_s2s.chinese import HAN
 from lit_s2s.errors import InputError
 from lit_s2s.tokenization.tokenizer import fold_case
 from lit_s2s.tokenization.words import WordSplitter
 
-SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+_SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+_WORDS_WITH_SPACE = r" ?[^\W\d\p{Han}]{1,24}| ?\d{1,24}| {1,24}|[\s\S]"
 
 
-def wordpiece(tokens: Sequence[str], *, lowercase: bool) -> tokenizers.Tokenizer:
+def wordpiece(tokens: Sequence[str], *, lowercase: bool = False, exact: bool = False) -> tokenizers.Tokenizer:
+    """BERT's pipeline, which drops white space; or an ``exact`` one, in which white space is part of the tokens."""
     backend = tokenizers.Tokenizer(models.WordPiece({token: i for i, token in enumerate(tokens)}, unk_token="[UNK]"))
-    backend.normalizer = normalizers.BertNormalizer(lowercase=lowercase)
-    backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    if exact:
+        backend.pre_tokenizer = pre_tokenizers.Split(Regex(_WORDS_WITH_SPACE), "isolated")
+        backend.decoder = decoders.Sequence([decoders.Replace(Regex(r"\A##(?=[\s\S])"), ""), decoders.Fuse()])
+    else:
+        backend.normalizer = normalizers.BertNormalizer(lowercase=lowercase)
+        backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+        backend.decoder = decoders.WordPiece()
     return backend
 
 
@@ -25,18 +32,18 @@ def has_capitals(tokens: Iterable[str]) -> bool:
     return any(token.isascii() and token != token.lower() and token[0] not in "[<" for token in tokens)
 
 
-def count_vocabulary(texts: Iterable[str], size: int, *, lowercase: bool, splitter: WordSplitter | None) -> list[str]:
+def train_wordpiece(
+    texts: Iterable[str], size: int, *, exact: bool, lowercase: bool, splitter: WordSplitter | None
+) -> tokenizers.Tokenizer:
     """Every character, then the commonest whole words. Numbers stay digit by digit, so that unseen ones work.
 
     Counted here because the trainer of ``tokenizers`` breaks ties differently in each process.
     """
-    if size <= len(SPECIAL_TOKENS):
-        raise InputError(f"tokenizer.vocab_size is {size}. The special tokens alone take {len(SPECIAL_TOKENS)}.")
-    backend = wordpiece(SPECIAL_TOKENS, lowercase=lowercase)
+    backend = wordpiece(_SPECIAL_TOKENS, lowercase=lowercase, exact=exact)
     seen: Counter[str] = Counter()
     for text in texts:
-        text = text.encode(errors="replace").decode()
-        seen.update(word for word, _ in backend.pre_tokenizer.pre_tokenize_str(backend.normalizer.normalize_str(text)))
+        normal = text if exact else backend.normalizer.normalize_str(text)
+        seen.update(word for word, _ in backend.pre_tokenizer.pre_tokenize_str(normal))
         if splitter:
             spans = splitter.spans(text := fold_case(text) if lowercase else text)
             seen.update(text[a:b] for a, b in spans if b - a > 1 and HAN.search(text, a, b))
@@ -44,8 +51,11 @@ def count_vocabulary(texts: Iterable[str], size: int, *, lowercase: bool, splitt
     for word, count in seen.items():
         for character in word:
             characters[character] += count
-            if len(word) > 1 and not HAN.match(character):
+            if (len(word) > 1 or character.isalnum() or character == " ") and not HAN.match(character):
                 characters["##" + character] += count
-    words = Counter({word: count for word, count in seen.items() if count > 1 and len(word) > 1 and word.isalpha()})
+    least = len(_SPECIAL_TOKENS) + (len(characters) if exact else 1)
+    if size < least:
+        raise InputError(f"tokenizer.vocab_size is {size}. This text needs at least {least}.")
+    words = Counter({w: n for w, n in seen.items() if n > 1 and len(w) > 1 and (w.strip().isalpha() or w.isspace())})
     ranked = [token for group in (characters, words) for token in sorted(group, key=lambda t: (-group[t], t))]
-    return [*SPECIAL_TOKENS, *ranked][:size]
+    return wordpiece([*_SPECIAL_TOKENS, *ranked][:size], lowercase=lowercase, exact=exact)

@@ -5,10 +5,11 @@ import pkgutil
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from lit_s2s.errors import InputError
+from lit_s2s.errors import InputError, log
 
 Splitter = Callable[[str], Iterable[str]]
 
@@ -28,13 +29,20 @@ class WordSplitter:
     def name_of(cls, splitter: str | Splitter) -> str:
         if isinstance(splitter, str):
             return splitter
-        name = f"{getattr(splitter, '__module__', 'builtins')}:{getattr(splitter, '__qualname__', '<object>')}"
-        if "<" in name or _import(name) != splitter:
-            raise InputError(
-                f"pre_tokenize={splitter!r} has no import path, so a saved model could not find it again. "
-                "Wrap it in a function at the top level of a module."
-            )
-        return name
+        module = getattr(splitter, "__module__", "builtins")
+        # A method such as jieba.lcut is published under its bare name.
+        for name in (f"{module}:{getattr(splitter, key, '<object>')}" for key in ("__qualname__", "__name__")):
+            with suppress(InputError):
+                if _import(name) == splitter:
+                    if module == "__main__":
+                        log.warning(
+                            "Only this script will be able to open a model that uses %s. Move it to a module.", name
+                        )
+                    return name
+        raise InputError(
+            f"pre_tokenize={splitter!r} has no import path, so a saved model could not find it again. "
+            "Wrap it in a function at the top level of a module."
+        )
 
     def spans(self, text: str) -> list[tuple[int, int]]:
         """Word spans that cover the whole text: whatever the splitter leaves out becomes a word of its own."""

@@ -15,7 +15,7 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from lit_s2s.errors import InputError, log
 from lit_s2s.settings import check_range
-from lit_s2s.storage.atomic import replacing
+from lit_s2s.storage.atomic import replacing, write_text
 from lit_s2s.tasks.loading import Task
 
 LAST = "last.ckpt"
@@ -49,8 +49,6 @@ class RecentCheckpoints(Checkpoint):
         self._epoch_is_over = False
 
     def on_train_batch_end(self, trainer: Trainer, task: LightningModule, outputs: Any, batch: Any, index: int) -> None:
-        if trainer.global_step == trainer.max_steps:
-            trainer.should_stop = True  # Lightning then validates, although the epoch is not over
         self._epoch_is_over = index + 1 == trainer.num_training_batches
         every, stepped = self.settings.every_n_train_steps, (index + 1) % trainer.accumulate_grad_batches == 0
         is_due = trainer.should_stop or (every and trainer.global_step % every == 0)
@@ -66,6 +64,7 @@ class RecentCheckpoints(Checkpoint):
             self._save(trainer)
 
     def _save(self, trainer: Trainer) -> None:
+        _check_weights(trainer)
         path = self.folder / f"step-{trainer.global_step:08}.ckpt"
         trainer.save_checkpoint(path, weights_only=False)
         if trainer.is_global_zero:
@@ -85,13 +84,18 @@ class BestModel(Callback):
         self.folder, self.monitor, self.sign = folder, monitor, 1 if mode == "max" else -1
         self.best: dict[str, Any] = {}
 
+    def on_train_batch_end(self, trainer: Trainer, task: LightningModule, outputs: Any, batch: Any, index: int) -> None:
+        ends_last_epoch = trainer.current_epoch + 1 == trainer.max_epochs and index + 1 == trainer.num_training_batches
+        if ends_last_epoch or trainer.global_step == trainer.max_steps:
+            # Lightning now validates, due or not. Otherwise the last steps could never become the model.
+            trainer.should_stop, trainer.check_val_every_n_epoch = True, 1
+
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         if trainer.sanity_checking:
             return
         task = cast(Task, module)
         scores = task.scores
-        if not math.isfinite(scores["loss"]):
-            raise InputError(f"The loss is {scores['loss']} at step {trainer.global_step}. Lower optim.lr.")
+        _check_finite(scores["loss"], trainer)
         is_best = not self.best or self.sign * (scores[self.monitor] - self.best["scores"][self.monitor]) >= 0
         if is_best:
             self.best = {"scores": scores, "notes": task.score_notes}
@@ -106,6 +110,23 @@ class BestModel(Callback):
         self.best = state if self.monitor in state["scores"] and self.folder.exists() else {}
 
 
+class RunRecord(Callback):
+    """Writes the run's settings once it is sure to start, and stops it if its loss is no longer a number."""
+
+    def __init__(self, path: Path, settings: str) -> None:
+        self.path, self.settings = path, settings
+
+    def on_train_start(self, trainer: Trainer, task: LightningModule) -> None:
+        if trainer.is_global_zero:
+            write_text(self.path, self.settings)
+
+    def on_train_batch_start(self, trainer: Trainer, task: LightningModule, batch: Any, index: int) -> None:
+        _check_finite(trainer.progress_bar_metrics.get("train/loss", 0), trainer)
+
+    def on_train_end(self, trainer: Trainer, task: LightningModule) -> None:
+        _check_weights(trainer)
+
+
 class SeededDropout(Callback):
     """Seeds each batch from its place in the run, so that a resumed run draws what an unbroken one would."""
 
@@ -115,3 +136,14 @@ class SeededDropout(Callback):
     def on_train_batch_start(self, trainer: Trainer, task: LightningModule, batch: Any, index: int) -> None:
         part = index % trainer.accumulate_grad_batches
         torch.manual_seed(zlib.crc32(repr((self.seed, trainer.global_step, part, trainer.global_rank)).encode()))
+
+
+def _check_weights(trainer: Trainer) -> None:
+    _check_finite(sum(float(p.detach().float().norm()) for p in trainer.lightning_module.parameters()), trainer)
+
+
+def _check_finite(value: float, trainer: Trainer) -> None:
+    if not math.isfinite(value):
+        raise InputError(
+            f"Training has diverged by step {trainer.global_step}. Lower optim.lr, or use a wider precision."
+        )

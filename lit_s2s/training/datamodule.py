@@ -5,13 +5,14 @@ from typing import Any, cast
 
 from lightning import LightningDataModule, Trainer
 
-from lit_s2s.data.reading import Data, Reader, set_aside
-from lit_s2s.data.record import Record
+from lit_s2s.data.documents import DocumentUnit
+from lit_s2s.data.reading import Data, Reader
 from lit_s2s.errors import InputError, Notices
 from lit_s2s.settings import check_range
-from lit_s2s.tasks.batch import Example
 from lit_s2s.tasks.loading import Task
+from lit_s2s.tasks.pretraining import PretrainingModule
 from lit_s2s.training.loaders import EvalLoader, TrainLoader
+from lit_s2s.training.splits import Split, block_splits, record_splits
 
 _SPLITS = {"fit": ("train", "val"), "validate": ("val",), "test": ("test",), "predict": ("predict",)}
 
@@ -19,11 +20,14 @@ _SPLITS = {"fit": ("train", "val"), "validate": ("val",), "test": ("test",), "pr
 class TextDataModule(LightningDataModule):
     """Each split is a file, a folder, a glob, a list of those, or a sequence of dicts.
 
+    In pretraining, documents are packed into blocks of ``max_length`` tokens, and a block counts as one record.
+
     Args:
         batch_size: The records in one optimizer step, over all devices and accumulation steps.
         eval_batch_size: The records that one device scores or predicts at once.
         val_size: Without ``val``, the records to set aside, or their share if below 1. By default 5%, at most 2,000.
-        seed: Decides the records set aside and the order of training.
+        document: What one document of plain text is.
+        seed: Decides the records set aside, the order of training, and its masks.
     """
 
     def __init__(
@@ -38,6 +42,7 @@ class TextDataModule(LightningDataModule):
         max_length: int | None = None,
         max_target_length: int | None = None,
         val_size: float | None = None,
+        document: DocumentUnit | None = None,
         format: str | None = None,
         encoding: str | None = None,
         fields: dict[str, str | int] | None = None,
@@ -54,11 +59,10 @@ class TextDataModule(LightningDataModule):
             check_range(f"data.{name}", value, low)
         self.sources = {"train": train, "val": val, "test": test, "predict": predict}
         self.batch_size, self.eval_batch_size = batch_size, eval_batch_size
-        self.max_length, self.max_target_length = max_length, max_target_length
-        self.val_size, self.seed = val_size, seed
+        self.val_size, self.seed, self.document = val_size, seed, document
+        self.for_task = {"max_length": max_length, "max_target_length": max_target_length, "document": document}
         self.reading: dict[str, Any] = {"format": format, "encoding": encoding, "fields": fields}
-        self.records: dict[str, list[Record]] = {}
-        self.examples: dict[str, list[Example]] = {}
+        self.splits: dict[str, Split] = {}
         self._task: Task | None = None
 
     def setup(self, stage: str) -> None:
@@ -67,37 +71,31 @@ class TextDataModule(LightningDataModule):
         if trainer.is_global_zero:
             notices.report()
 
-    def prepare(self, task: Task, splits: Sequence[str]) -> Notices:
+    def prepare(self, task: Task, names: Sequence[str]) -> Notices:
         """Read all the splits, and only then build the model and tokenize. What is ready is not done again."""
         if task is not self._task:
-            self._task, self.records, self.examples = task, {}, {}
-        reader: Reader[Any] = Reader(task.record_type, **self.reading)
-        pending = [split for split in splits if split not in self.examples]
-        for split in pending:
-            self._read(reader, split)
-        task.limit_lengths(self.max_length, self.max_target_length)
-        if "train" in self.records:
-            task.adapt(self.records["train"])
-        task.configure_model()
-        examples = iter(task.to_examples([r for split in pending for r in self.records[split]], reader.notices))
-        self.examples |= {split: [next(examples) for _ in self.records[split]] for split in pending}
-        return reader.notices
+            self._task, self.splits = task, {}
+        sources = {name: self.sources[name] for name in names if name not in self.splits}
+        if "val" in sources and sources["val"] is None and self.sources["train"] is not None:
+            sources["train"] = self.sources["train"]
+        for name, data in sources.items():
+            if data is None and not (name == "val" and sources.get("train") is not None):
+                raise InputError(f"The data module has no {name} data. Give it {name}=FILE.")
+        for name, value in self.for_task.items():  # the task keeps these, so that they are saved with the model
+            if value is not None and hasattr(task, name):
+                setattr(task, name, value)
 
-    def _read(self, reader: Reader[Any], split: str) -> None:
-        source = self.sources[split]
-        if split in self.records:
-            return
-        if source is not None:
-            self.records[split] = reader.read(source, labelled=split != "predict")
-        elif split == "val" and self.sources["train"] is not None:
-            self._read(reader, "train")
-            self.records["train"], self.records["val"] = set_aside(self.records["train"], self.val_size, self.seed)
+        reader: Reader[Any] = Reader(task.record_type, **self.reading, document=self.document or "line")
+        if isinstance(task, PretrainingModule) and "predict" not in sources:
+            reader.document = task.document
+            self.splits |= block_splits(task, sources, reader, self.val_size, self.seed)
         else:
-            raise InputError(f"The data module has no {split} data. Give it {split}=FILE.")
+            self.splits |= record_splits(task, sources, reader, self.val_size, self.seed)
+        return reader.notices
 
     def train_dataloader(self) -> TrainLoader:
         assert self._task is not None
-        return TrainLoader(self.examples["train"], self._task.to_batch, self.batch_size, self.seed, self._running())
+        return TrainLoader(self.splits["train"], self._task.to_batch, self.batch_size, self.seed, self._running())
 
     def val_dataloader(self) -> EvalLoader:
         return self._eval_loader("val")
@@ -108,9 +106,9 @@ class TextDataModule(LightningDataModule):
     def predict_dataloader(self) -> EvalLoader:
         return self._eval_loader("predict")
 
-    def _eval_loader(self, split: str) -> EvalLoader:
+    def _eval_loader(self, name: str) -> EvalLoader:
         assert self._task is not None
-        return EvalLoader(self.examples[split], self._task.to_batch, self.eval_batch_size, self._running())
+        return EvalLoader(self.splits[name](0), self._task.to_batch, self.eval_batch_size, self._running())
 
     def _running(self) -> Trainer:
         if self.trainer is None:

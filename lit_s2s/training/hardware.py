@@ -1,6 +1,7 @@
 """Builds a Trainer that suits the machine, and ends its processes in order."""
 
 import inspect
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,15 +13,23 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 
 from lit_s2s.errors import InputError
 from lit_s2s.settings import check_arguments
+from lit_s2s.tasks.loading import Task
 
 
-def build_trainer(**arguments: Any) -> Trainer:
+def build_trainer(task: Task, /, **arguments: Any) -> Trainer:
     """``Trainer(**arguments)``, where ``precision`` may also be ``"auto"``."""
     accelerator = arguments.get("accelerator", "auto")
     if accelerator == "auto" and not torch.cuda.is_available() and arguments.get("devices") not in (None, "auto", 1):
         accelerator = arguments["accelerator"] = "cpu"  # Apple's GPU is one device; several means CPU processes
     if arguments.get("precision") == "auto":
         arguments["precision"] = native_precision(accelerator)
+        if arguments["precision"] == "16-mixed" and not task.takes_fp16:
+            arguments["precision"] = "32-true"
+    task.check_precision(arguments.get("precision"))
+    if re.search("spawn|fork|notebook", str(arguments.get("strategy"))):
+        raise InputError(
+            "That trainer.strategy is for notebooks. Leave it out: the commands start their own processes."
+        )
     check_arguments(inspect.unwrap(Trainer.__init__), arguments, "trainer")
     try:
         return Trainer(**arguments)

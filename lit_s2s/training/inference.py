@@ -14,8 +14,8 @@ from lit_s2s.training.progress import Progress
 
 def predict(task: Task, data: TextDataModule, *, devices: int, precision: str) -> list[dict[str, Any]] | None:
     """The predictions in input order on the first rank, and None on the others."""
-    trainer = _trainer(devices, precision)
-    if data.examples.get("predict") == []:
+    trainer = _trainer(task, devices, precision)
+    if not data.splits["predict"](0):
         return []
     with leaving_together(trainer):
         shares: list[Any] = [trainer.predict(task, data)] * trainer.world_size
@@ -28,13 +28,13 @@ def predict(task: Task, data: TextDataModule, *, devices: int, precision: str) -
 
 def evaluate(task: Task, data: TextDataModule, *, devices: int, precision: str) -> dict[str, Any] | None:
     """The scores, with notes on how they were counted, on the first rank, and None on the others."""
-    trainer = _trainer(devices, precision)
+    trainer = _trainer(task, devices, precision)
     with leaving_together(trainer):
         trainer.test(task, data, verbose=False)
     return task.scores | task.score_notes if trainer.is_global_zero else None
 
 
-def _trainer(devices: int, precision: str) -> Trainer:
+def _trainer(task: Task, devices: int, precision: str) -> Trainer:
     return build_trainer(
-        devices=devices, precision=precision, logger=False, enable_checkpointing=False, callbacks=[Progress()]
+        task, devices=devices, precision=precision, logger=False, enable_checkpointing=False, callbacks=[Progress()]
     )

@@ -9,6 +9,7 @@ from lightning import Trainer
 
 from lit_s2s.tasks.batch import Batch, Example, runs
 from lit_s2s.training.plan import deal, global_batches
+from lit_s2s.training.splits import Split
 
 Collate = Callable[[Sequence[Any]], Batch[Any]]
 
@@ -16,17 +17,15 @@ Collate = Callable[[Sequence[Any]], Batch[Any]]
 class TrainLoader:
     """This rank's share of each global batch, in as many parts as there are accumulation steps."""
 
-    def __init__(
-        self, examples: Sequence[Example], collate: Collate, batch_size: int, seed: int, trainer: Trainer
-    ) -> None:
-        self.examples = examples
+    def __init__(self, split: Split, collate: Collate, batch_size: int, seed: int, trainer: Trainer) -> None:
+        self.split = split
         self.collate = collate
         self.batch_size = batch_size
         self.seed = seed
         self.trainer = trainer
 
     def __len__(self) -> int:
-        return math.ceil(len(self.examples) / self.batch_size) * self.trainer.accumulate_grad_batches
+        return math.ceil(len(self.split(0)) / self.batch_size) * self.trainer.accumulate_grad_batches
 
     def __iter__(self) -> Iterator[Batch[Any]]:
         # A generator, so this runs at the first batch, by which time Lightning has restored a resumed run's place.
@@ -34,8 +33,9 @@ class TrainLoader:
         parts, ranks = trainer.accumulate_grad_batches, trainer.world_size
         epoch = trainer.fit_loop.epoch_progress.current.processed  # type: ignore[attr-defined]
         steps_done = trainer.fit_loop.epoch_loop.batch_progress.current.completed // parts
-        for indices in global_batches(len(self.examples), self.batch_size, self.seed, epoch)[steps_done:]:
-            step = [self.examples[index] for index in indices]
+        examples = self.split(epoch)
+        for indices in global_batches(len(examples), self.batch_size, self.seed, epoch, steps_done):
+            step = [examples[index] for index in indices]
             lengths = [example.tokens for example in step]
             # Lightning divides by the parts and DDP by the ranks; what is left is the mean over the whole step.
             scale = parts * ranks / max(sum(example.count for example in step), 1)
@@ -69,7 +69,7 @@ class EvalLoader:
         for part in self.parts:
             yield self.collate(self.examples[part])
         if len(self.parts) < self.rounds:  # a rank with no batch would skip the loop, and the others would wait for it
-            yield _filler(self.examples, self.collate)
+            yield _filler(self.examples[:1], self.collate)
 
 
 def _filler(examples: Sequence[Example], collate: Collate) -> Batch[Any]:

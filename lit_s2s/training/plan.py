@@ -1,14 +1,15 @@
 """Which records meet in an optimizer step, and which device gets each. The first never depends on the second."""
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 
-def global_batches(records: int, batch_size: int, seed: int, epoch: int) -> list[list[int]]:
-    order = np.random.default_rng([seed, epoch]).permutation(records).tolist()
-    return [order[start : start + batch_size] for start in range(0, records, batch_size)]
+def global_batches(records: int, batch_size: int, seed: int, epoch: int, skip: int = 0) -> Iterator[list[int]]:
+    """An epoch's batches, after the first ``skip``."""
+    order = np.random.default_rng([seed, epoch]).permutation(records)
+    return (order[start : start + batch_size].tolist() for start in range(skip * batch_size, records, batch_size))
 
 
 def deal(lengths: Sequence[int], hands: int) -> list[list[int]]:

@@ -1,0 +1,11 @@
+beams: 1
+results: 1
+max_length: null
+min_length: 0
+length_penalty: 1.0
+repetition_penalty: 1.0
+no_repeat_ngram: 0
+temperature: null
+top_k: null
+top_p: null
+seed: 0

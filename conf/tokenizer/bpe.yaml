@@ -1,0 +1,2 @@
+kind: bpe
+pre_tokenize: null

@@ -1,0 +1,2 @@
+kind: sentencepiece
+pre_tokenize: null

@@ -1,0 +1,79 @@
+"""Text too large for memory, read as a stream."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from lit_s2s.data.documents import PIECE_CHARACTERS, Piece, split_documents
+from lit_s2s.data.files import TextFile, find_files
+from lit_s2s.data.json_files import json_line_rows
+from lit_s2s.data.reading import Data, Reader, as_paths
+from lit_s2s.data.record import Record
+from lit_s2s.disk_cache import fingerprint
+
+
+class Corpus:
+    """The documents of some files, dicts or records. Plain text and JSON lines are never held whole."""
+
+    def __init__(self, data: Data, reader: Reader[Any]) -> None:
+        self.reader = reader
+        names = as_paths(data)
+        self.name = ", ".join(map(str, names)) if names else "the data"
+        self.paths = reader.without_targets(find_files(names))
+        self.records = [] if names else _records(data, reader)
+        self.size = sum(path.stat().st_size for path in self.paths)
+        texts = hashlib.sha256()
+        for piece in self._pieces_of(self.records):
+            texts.update(piece.text.encode(errors="replace") + b"\0")
+            self.size += len(piece.text)
+        # Sizes and times stand for the files' contents, or a second start would have to read them all again.
+        files = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in self.paths]
+        options = (reader.format, reader.encoding, dict(reader.fields or {}), reader.document)
+        self.fingerprint = fingerprint(files, texts.hexdigest(), options)
+
+    def __iter__(self) -> Iterator[Piece]:
+        yield from self._pieces_of(self.records)
+        for path in self.paths:
+            yield from self._read(path)
+
+    def check(self) -> None:
+        """Read the start of each file, which finds a wrong format or field before any model loads."""
+        for path in self.paths:
+            next(Corpus([path], self.reader.quiet())._read(path), None)
+
+    def _read(self, path: Path) -> Iterator[Piece]:
+        reader = self.reader
+        head = TextFile.open(path, reader.encoding, head_only=True)
+        kind = reader.format_of(head, labelled=True)
+        if kind == "text" and len(reader.record_type.roles) == 1:
+            yield from split_documents(head.stream(PIECE_CHARACTERS), str(path), reader.document)
+        elif kind == "jsonl":
+            rows = json_line_rows(head, head.stream(), reader.request(labelled=True))
+            yield from self._pieces_of(reader.records(rows, labelled=True))
+        else:
+            yield from self._pieces_of(reader.read(path))
+
+    @staticmethod
+    def _pieces_of(records: Iterable[Record]) -> Iterator[Piece]:
+        return (
+            Piece(part, record.place, is_last)
+            for record in records
+            for text in record.texts().values()
+            for part, is_last in _parts(text)
+        )
+
+
+def _records(data: Any, reader: Reader[Any]) -> list[Record]:
+    return list(data) if len(data) and isinstance(data[0], Record) else reader.read(data)
+
+
+def _parts(text: str) -> Iterator[tuple[str, bool]]:
+    """A long text is cut before a line break where it has one, so that tokenizing it takes bounded memory."""
+    start = 0
+    while len(text) - start > 2 * PIECE_CHARACTERS:
+        found = text.find("\n", start + PIECE_CHARACTERS, start + 2 * PIECE_CHARACTERS)
+        end = found if found > 0 else start + PIECE_CHARACTERS
+        yield text[start:end], False
+        start = end
+    yield text[start:], True

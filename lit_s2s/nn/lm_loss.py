@@ -1,0 +1,67 @@
+"""Cross-entropy over a vocabulary that never holds a whole batch's logits."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+_CHUNK_LOGITS = 1 << 24
+_LEAST_ROWS = 128  # with fewer, reading the output layer costs more than multiplying by it
+
+
+class OutputLayer(NamedTuple):
+    weight: Tensor  # [vocabulary, features]
+    bias: Tensor | None
+    finish: Callable[[Tensor], Tensor] = lambda logits: logits  # some models scale or cap their logits
+
+    def logits(self, features: Tensor) -> Tensor:
+        return self.finish(F.linear(features, self.weight, self.bias))
+
+    def loss_sum(self, features: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
+        def loss_of(logits: Tensor, rows: slice) -> Tensor:
+            logits = self.finish(logits.to(torch.promote_types(logits.dtype, torch.float32)))
+            return F.cross_entropy(logits, labels[rows], reduction="sum", label_smoothing=smoothing)
+
+        step = max(_CHUNK_LOGITS // len(self.weight), _LEAST_ROWS)
+        chunks = [slice(start, start + step) for start in range(0, max(len(labels), 1), step)]
+        if len(chunks) > 1 and torch.is_grad_enabled():
+            return _ChunkedLoss.apply(features, self.weight, self.bias, chunks, loss_of)
+        return torch.stack([loss_of(F.linear(features[rows], self.weight, self.bias), rows) for rows in chunks]).sum()
+
+
+class _ChunkedLoss(torch.autograd.Function):
+    """Takes each chunk's gradients as it goes, so that its logits are neither kept nor computed twice."""
+
+    @staticmethod
+    def forward(
+        context: Any,
+        features: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        chunks: list[slice],
+        loss_of: Callable[[Tensor, slice], Tensor],
+    ) -> Tensor:
+        _, wants_weight, wants_bias, *_ = context.needs_input_grad
+        by_features = torch.empty_like(features)
+        by_weight = torch.zeros_like(weight) if wants_weight else None
+        by_bias = torch.zeros_like(bias) if bias is not None and wants_bias else None
+        losses = []
+        for rows in chunks:
+            logits = F.linear(features[rows], weight, bias).requires_grad_()  # [rows, vocabulary]
+            with torch.enable_grad():
+                loss = loss_of(logits, rows)
+            (slope,) = torch.autograd.grad(loss, logits)
+            losses.append(loss.detach())
+            by_features[rows] = slope @ weight
+            if by_weight is not None:
+                by_weight += slope.T @ features[rows]
+            if by_bias is not None:
+                by_bias += slope.sum(0)
+        context.save_for_backward(by_features, by_weight, by_bias)
+        return torch.stack(losses).sum()
+
+    @staticmethod
+    def backward(context: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
+        return *(None if gradient is None else gradient * scale for gradient in context.saved_tensors), None, None

@@ -1,0 +1,109 @@
+"""A corpus, tokenized once into a file that every rank maps into memory."""
+
+import json
+import multiprocessing
+import os
+import sys
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from dataclasses import astuple
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from lit_s2s.data.corpus import Corpus
+from lit_s2s.disk_cache import cached, fingerprint
+from lit_s2s.errors import InputError, Notices, Place, log
+from lit_s2s.tokenization.stream import Stream, StreamStyle, encode_stream
+from lit_s2s.tokenization.tokenizer import Tokenizer
+
+_LAYOUT = 1  # part of the fingerprint; raise it whenever the same input would give another file
+_CHUNK_CHARACTERS = 1 << 18
+_WORTH_PROCESSES = 1 << 23  # bytes
+
+Chunk = tuple[list[tuple[str, bool, bool]], list[Place]]
+Encoded = tuple[np.ndarray, int, Place | None]  # codes, unknown tokens, and the place of the first
+
+
+def token_stream(corpus: Corpus, tokenizer: Tokenizer, style: StreamStyle, notices: Notices) -> Stream:
+    dtype = np.min_scalar_type(2 * len(tokenizer))
+
+    def make(folder: Path) -> None:
+        log.info("Tokenizing %s into %s.", corpus.name, folder.parent)
+        corpus.reader.notices = found = Notices()
+        unknown, first = 0, None
+        with (folder / "tokens").open("wb") as file:
+            file.write(style.lead().codes.astype(dtype).tobytes())
+            empty = file.tell()
+            for codes, count, place in _encoded(corpus, tokenizer, style):
+                file.write(codes.astype(dtype).tobytes())
+                unknown, first = unknown + count, first or place
+            if file.tell() <= empty + dtype.itemsize:
+                raise InputError("there is no text in it. Name files that hold some.", corpus.name)
+            if first:
+                found.add_unknown(unknown, file.tell() // dtype.itemsize, first)
+        (folder / "notices.json").write_text(json.dumps(found.entries()), encoding="utf-8")
+
+    folder = cached("tokens", fingerprint(_LAYOUT, corpus.fingerprint, tokenizer.state(), astuple(style)), make)
+    for what, place, count in json.loads((folder / "notices.json").read_text(encoding="utf-8")):
+        notices.add(what, Place(*place), count)
+    codes = np.memmap(folder / "tokens", dtype, mode="r")
+    return Stream(codes[: len(codes) - style.drops_last])
+
+
+def _encoded(corpus: Corpus, tokenizer: Tokenizer, style: StreamStyle) -> Iterator[Encoded]:
+    """``tokenizers`` has threads of its own. Splitting words is Python, and so needs processes."""
+    splits_words = style.whole_words or tokenizer.splitter is not None
+    # Forked, because a spawned process would run the user's script again.
+    if not (splits_words and corpus.size > _WORTH_PROCESSES and sys.platform == "linux"):
+        yield from (_encode(chunk, tokenizer, style) for chunk in _chunks(corpus))
+        return
+    workers = min(len(os.sched_getaffinity(0)), 32)
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker, (tokenizer, style)) as pool:
+        pending: deque[Future[Encoded]] = deque()
+        for chunk in _chunks(corpus):
+            pending.append(pool.submit(_encode_in_worker, chunk))
+            if len(pending) > 2 * workers:  # Executor.map would read the whole corpus ahead
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
+
+
+def _chunks(corpus: Corpus) -> Iterator[Chunk]:
+    chunk: Chunk = [], []
+    size, opens = 0, True
+    with tqdm(desc="tokenizing", total=corpus.size, unit="B", unit_scale=True, leave=False, disable=None) as bar:
+        for piece in corpus:
+            chunk[0].append((piece.text, opens, piece.is_last))
+            chunk[1].append(piece.place)
+            size, opens = size + len(piece.text), piece.is_last
+            if size >= _CHUNK_CHARACTERS:
+                bar.update(sum(len(text.encode(errors="replace")) for text, _, _ in chunk[0]))
+                yield chunk
+                chunk, size = ([], []), 0
+    if chunk[0]:
+        yield chunk
+
+
+def _encode(chunk: Chunk, tokenizer: Tokenizer, style: StreamStyle) -> Encoded:
+    streams = list(encode_stream(tokenizer, style, chunk[0]))
+    whole = Stream.join(streams)
+    unknown = np.flatnonzero(whole.ids == tokenizer.unk_id)
+    if not len(unknown):
+        return whole.codes, 0, None
+    first = np.searchsorted(np.cumsum([len(stream.codes) for stream in streams]), unknown[0], "right")
+    return whole.codes, len(unknown), chunk[1][first]
+
+
+_worker: tuple[Tokenizer, StreamStyle]
+
+
+def _start_worker(tokenizer: Tokenizer, style: StreamStyle) -> None:
+    global _worker
+    _worker = tokenizer, style
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+
+
+def _encode_in_worker(chunk: Chunk) -> Encoded:
+    return _encode(chunk, *_worker)
