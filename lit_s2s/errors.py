@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 log = logging.getLogger("lit_s2s")
 
+SPELLED_OUT = "special tokens that the text spells out, such as </s>, and that act as such"
+
 
 class Place(NamedTuple):
     file: str

@@ -1,4 +1,6 @@
+import bz2
 import gzip
+import lzma
 import os
 import re
 
@@ -12,7 +14,7 @@ from lit_s2s.data import documents
 from lit_s2s.data.corpus import Corpus
 from lit_s2s.data.reading import Reader
 from lit_s2s.data.text import ContinuedText
-from lit_s2s.errors import Notices
+from lit_s2s.errors import SPELLED_OUT, Notices
 from lit_s2s.tokenization.stream import StreamStyle
 from lit_s2s.training import token_cache
 
@@ -42,8 +44,10 @@ def test_documents_keep_their_white_space(tmp_path, unit, encoding):
     content = TEXT.replace("\n", "\r\n").encode(encoding)
     (tmp_path / "a.txt").write_bytes(content)
     (tmp_path / "b.txt.gz").write_bytes(gzip.compress(content))
-    assert joined(corpus(tmp_path, unit)) == EXPECTED[unit] * 2
-    assert [record.text for record in Reader(ContinuedText, document=unit).read(tmp_path)] == EXPECTED[unit] * 2
+    (tmp_path / "c.txt.xz").write_bytes(lzma.compress(content))
+    (tmp_path / "d.txt.bz2").write_bytes(bz2.compress(content))
+    assert joined(corpus(tmp_path, unit)) == EXPECTED[unit] * 4
+    assert [record.text for record in Reader(ContinuedText, document=unit).read(tmp_path)] == EXPECTED[unit] * 4
 
 
 @given(text=st.text("a好 \n", max_size=40), size=st.integers(1, 6))
@@ -105,3 +109,18 @@ def test_worker_processes_give_the_same_stream(tmp_path, monkeypatch):
         streams.append(token_cache.token_stream(corpus(tmp_path / name), tokenizer, style, Notices()))
     assert streams[0].codes.tolist() == streams[1].codes.tolist()
     assert streams[0].words[:6].tolist() == [1, 1, 2, 3, 3, 4]
+
+
+def test_special_tokens_in_the_text_are_counted(tmp_path):
+    tokenizer, notices = load_tokenizer(write_vocabulary(tmp_path)), Notices()
+    records = [{"text": "你好"}, {"text": "[CLS]好[SEP]"}]
+    token_cache.token_stream(corpus(records), tokenizer, StreamStyle(3, (2,), causal=True), notices)
+    assert notices.entries() == [(SPELLED_OUT, ("record 2", None), 2)]
+
+
+def test_what_cannot_be_a_corpus(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(InputError, match="cannot be a pipe"):
+        corpus(tmp_path / "pipe")
+    with pytest.raises(InputError, match="Give texts as dicts"):
+        corpus(["今天下雨" * 100])

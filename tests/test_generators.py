@@ -150,34 +150,31 @@ def test_chunked_loss_with_smoothing_keeps_no_logits(monkeypatch):
     assert_close(mixed, expected, rtol=0.01, atol=0)
 
 
+@pytest.mark.parametrize("beams", [1, 3])
 @pytest.mark.parametrize("name", MODELS)
-def test_exported_models_load_whole_and_generate_the_same(cli, tmp_path, name):
+def test_exported_models_load_whole_and_generate_the_same(cli, tmp_path, name, beams):
     MODELS[name](tmp_path / "base")
-    Seq2SeqModule(tmp_path / "base", max_target_length=6).save(tmp_path / "ours")
+    Seq2SeqModule(tmp_path / "base", max_target_length=6, decode={"beams": beams}).save(tmp_path / "ours")
     assert cli("export", "ours", "--to", "transformers", "--output", "theirs").status == 0
     auto = transformers.AutoModelForCausalLM if name == "gpt2" else transformers.AutoModelForSeq2SeqLM
     model, report = auto.from_pretrained("theirs", output_loading_info=True)
     assert not any(report.values())
     tokenizer, task = transformers.AutoTokenizer.from_pretrained("theirs"), load("ours")
     assert_close(model.state_dict(), task.backbone.model.state_dict())
-    sources = [pair["source"] for pair in PAIRS]
-    examples = task.collate(sources).examples
-    for beams in (1, 3):
-        task.set_predict_options({"beams": beams})
-        with torch.no_grad():
-            results = task.generate(examples, 6)
-        for source, (ours,) in zip(sources, results, strict=True):
-            prompt = torch.tensor([tokenizer(source)["input_ids"]])
-            options = {"max_new_tokens": 6 + (name == "bart"), "suppress_tokens": [0, 1, CLS, 4]}
-            if name == "bart":  # its forced first token must not be suppressed, nor count in the length
-                options |= {
-                    "decoder_input_ids": torch.tensor([[SEP, CLS]]),
-                    "max_new_tokens": 6,
-                    "forced_bos_token_id": None,
-                }
-            theirs = model.generate(prompt, num_beams=beams, renormalize_logits=True, **options)[0].tolist()
-            theirs = theirs[{"gpt2": prompt.shape[1], "bart": 2}.get(name, 1) :]
-            assert ours == [token for token in theirs if token not in (SEP, 0)]
+    sources, options = [pair["source"] for pair in PAIRS], {}
+    if name == "bart" and beams > 1:  # they count its forced first token in a length, and so rank otherwise
+        options = {
+            "decoder_input_ids": torch.tensor([[SEP, CLS]]),
+            "max_new_tokens": 6,
+            "forced_bos_token_id": None,
+            "suppress_tokens": [0, 1, CLS, 4],
+        }
+    with torch.no_grad():
+        results = task.generate(task.collate(sources).examples)
+    for source, (ours,) in zip(sources, results, strict=True):
+        prompt = torch.tensor([tokenizer(source)["input_ids"]])
+        theirs = model.generate(prompt, **options)[0, {"gpt2": prompt.shape[1], "bart": 2}.get(name, 1) :]
+        assert ours == [token for token in theirs.tolist() if token not in (SEP, 0)]
 
 
 def test_an_untied_head_survives_loading_resizing_and_saving(tmp_path):
@@ -207,10 +204,8 @@ def test_a_sentinel_stays_out_of_summaries_and_in_infilling(tmp_path):
     model.final_logits_bias[0, TOKENS.index("好")] = 50
     model.save_pretrained(tmp_path)
     assert Seq2SeqModule(tmp_path).predict("你", max_length=2)[0]["prediction"] == "好好"
-    infiller = SpanCorruptionModule(tmp_path).eval()
-    assert infiller.generate(infiller.collate(["你[MASK]"]).examples, 2, infiller.tokenizer.sentinels) == [
-        [[len(TOKENS)] * 2]
-    ]
+    infiller = SpanCorruptionModule(tmp_path, decode={"max_length": 2}).eval()
+    assert infiller.generate(infiller.collate(["你[MASK]"]).examples) == [[[len(TOKENS)] * 2]]
     assert infiller.predict("你<extra_id_0>", max_length=2)[0]["prediction"] == "你<extra_id_0>"
     assert infiller.predict("你<extra_id_0>了", max_length=2, no_repeat_ngram=1)[0]["prediction"] == "你好了"
 

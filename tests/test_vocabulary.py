@@ -15,6 +15,7 @@ from lit_s2s import InputError, Seq2SeqModule, load, load_tokenizer
 from lit_s2s.data.corpus import Corpus
 from lit_s2s.data.reading import Reader
 from lit_s2s.data.text import ContinuedText
+from lit_s2s.tokenization import settings
 from lit_s2s.tokenization.revision import extend, trim
 from lit_s2s.tokenization.settings import TokenizerSettings
 
@@ -25,7 +26,7 @@ KINDS = ["sentencepiece", "bpe", "wordpiece"]
 
 
 def trained(kind):
-    return TokenizerSettings(kind, vocab_size=420).train(Corpus([{"text": t} for t in TEXTS], Reader(ContinuedText)))
+    return TokenizerSettings(kind, vocab_size=480).train(Corpus([{"text": t} for t in TEXTS], Reader(ContinuedText)))
 
 
 @pytest.fixture(scope="module", params=KINDS)
@@ -68,12 +69,29 @@ def test_trimming_changes_no_token_of_its_corpus(tokenizer):
     assert trimmed.decode(trimmed.encode("party brown").ids) == "party brown"
 
 
-def test_added_words_are_one_token_and_come_back(tokenizer):
-    extended, origins = extend(tokenizer, ["北京下雨", "éfac", "rty", "北京下雨", "x"])
-    assert origins[len(tokenizer)] == tokenizer.encode("北京下雨").ids
-    assert extended.encode("北京下雨").ids == [len(tokenizer)]
-    assert extended.encode("party").ids == tokenizer.encode("party").ids
-    assert extended.decode(extended.encode(text := "the 北京下雨 éfac party").ids) == text
+def test_added_words_are_one_token_wherever_they_stand(tokenizer):
+    before = tokenizer.with_special_tokens(["<extra_id_0>"])
+    extended, origins = extend(before, ["北京下雨", "éfac", "rty", "towner", "iPhone5", "北京下雨", "x"])
+    assert origins[extended.encode("北京下雨").ids[0]] == before.encode("北京下雨").ids
+    assert origins[extended.sentinels[0]] == before.sentinels
+    for text, most in (("北京下雨", 1), ("the towner", 2), ("the iPhone5", 2), ("雨iPhone5雨", 7)):
+        assert len(extended.encode(text).ids) <= min(most, len(before.encode(text).ids) - 1)
+    assert extended.tokenize("the party") == before.tokenize("the party")
+    assert extended.decode(extended.encode(text := "the 北京下雨 éfac, towner,雨iPhone5 party").ids) == text
+
+
+def test_added_words_in_berts_wordpiece(tmp_path):
+    extended = extend(load_tokenizer(write_vocabulary(tmp_path)), ["5G", "C++", "上海", "at"]).tokenizer
+    assert extended.tokenize("在上海买5G的c++ cat") == ["在", "上海", "买", "5g", "的", "c++", "cat"]
+
+
+def test_a_sample_is_even_and_wordpiece_knows_every_character(monkeypatch):
+    monkeypatch.setattr(settings, "_SAMPLE_CHARACTERS", 100)
+    records = [{"text": chr(0x4E00 + n) * 2} for n in range(400)]
+    corpus = Corpus(records, Reader(ContinuedText))
+    assert settings._sample(corpus)[0] == [record["text"] for record in records[::8]]
+    tokenizer = TokenizerSettings("wordpiece").train(corpus)
+    assert tokenizer.decode(tokenizer.encode(text := "if x:\n\t" + records[399]["text"]).ids) == text
 
 
 @pytest.mark.parametrize(
@@ -90,7 +108,7 @@ def test_weights_follow_a_trimmed_and_an_extended_vocabulary(cli, tmp_path, kind
     published(tmp_path / "base", kind, vocab_size=100, **config)
     write_vocabulary(tmp_path / "base", tokens)
     write_jsonl(tmp_path / "pairs.jsonl", PAIRS)
-    assert cli("tokenizer", "trim", "base", "pairs.jsonl", "--task", "seq2seq", "--output", "small").status == 0
+    assert cli("tokenizer", "trim", "base", "pairs.jsonl", "--output", "small").status == 0
     whole, small = Seq2SeqModule("base"), Seq2SeqModule("small")
     assert len(small.tokenizer) < 60
     assert small.tokenizer.end == 3
@@ -121,7 +139,7 @@ def test_the_command_trains_what_a_run_would(cli, tmp_path, kind):
     write_jsonl(tmp_path / "a.jsonl", [{"text": text} for text in TEXTS])
     command = ["tokenizer", "train", "a.jsonl", "--kind", kind, "--output", "made", "--vocab-size"]
     assert "needs at least" in cli(*command, 20).err
-    assert cli(*command, 420).status == 0
+    assert cli(*command, 480).status == 0
     assert load_tokenizer("made").state() == trained(kind).state()
     assert "not empty" in cli(*command, 420).err
 

@@ -19,3 +19,4 @@ trainer:
 
 decode:
   beams: 3
+  no_repeat_ngram: 2 # after one epoch, three titles in ten would repeat a word

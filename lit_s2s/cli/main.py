@@ -100,7 +100,7 @@ def _add_tokenizer(subparsers: Any) -> list[argparse.ArgumentParser]:
     extend.add_argument("words", metavar="WORDS", help="a file with one word on each line")
     for parser in (train, trim):
         parser.add_argument("files", nargs="+", metavar="FILE", help="files, folders or globs")
-        parser.add_argument("--task", choices=RECORD_TYPES, default="clm", help="whose records these are, if not text")
+        parser.add_argument("--task", choices=RECORD_TYPES, help="whose records these are, if not text or pairs")
     for parser, run in ((train, vocabulary.train), (trim, vocabulary.trim), (extend, vocabulary.extend)):
         parser.add_argument("--output", required=True, metavar="DIR")
         parser.set_defaults(run=run)

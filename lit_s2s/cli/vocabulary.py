@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,7 @@ from lit_s2s import hub
 from lit_s2s.cli.commands import reading_options
 from lit_s2s.data import RECORD_TYPES
 from lit_s2s.data.corpus import Corpus
-from lit_s2s.data.files import TextFile
+from lit_s2s.data.files import TextFile, find_files
 from lit_s2s.data.reading import Reader
 from lit_s2s.errors import InputError
 from lit_s2s.storage.atomic import check_new_folder, replacing
@@ -34,7 +35,6 @@ def trim(options: Namespace) -> None:
     from lit_s2s.tokenization import revision
 
     corpus = _corpus(options)
-    corpus.check()
     _revise(options, lambda tokenizer: revision.trim(tokenizer, (piece.text for piece in corpus)))
 
 
@@ -68,6 +68,18 @@ def _revise(options: Namespace, change: "Callable[[Tokenizer], Revision]") -> No
 
 
 def _corpus(options: Namespace) -> Corpus:
-    return Corpus(
-        options.files, Reader(RECORD_TYPES[options.task], **reading_options(options), document=options.document)
-    )
+    """Unless a task is named: pairs if the files are tables or JSON that hold them, and otherwise text."""
+
+    def read_as(task: str) -> Corpus:
+        corpus = Corpus(
+            options.files, Reader(RECORD_TYPES[task], **reading_options(options), document=options.document)
+        )
+        corpus.check()
+        return corpus
+
+    if not options.task and all(
+        {".json", ".jsonl", ".tsv", ".csv"} & set(p.suffixes) for p in find_files(options.files)
+    ):
+        with suppress(InputError):
+            return read_as("seq2seq")
+    return read_as(options.task or "clm")

@@ -11,6 +11,7 @@ from lit_s2s.data.json_files import json_line_rows
 from lit_s2s.data.reading import Data, Reader, as_paths
 from lit_s2s.data.record import Record
 from lit_s2s.disk_cache import fingerprint
+from lit_s2s.errors import InputError
 
 
 class Corpus:
@@ -21,6 +22,9 @@ class Corpus:
         names = as_paths(data)
         self.name = ", ".join(map(str, names)) if names else "the data"
         self.paths = reader.without_targets(find_files(names))
+        for path in self.paths:
+            if not path.is_file():
+                raise InputError("a corpus is read more than once, so it cannot be a pipe. Save it as a file.", path)
         self.records = [] if names else _records(data, reader)
         self.size = sum(path.stat().st_size for path in self.paths)
         texts = hashlib.sha256()

@@ -1,9 +1,11 @@
 """Finds the files that a path names and decodes them."""
 
+import bz2
 import codecs
 import glob
 import gzip
 import io
+import lzma
 import os
 import re
 import zlib
@@ -18,6 +20,7 @@ from lit_s2s.errors import InputError, Place
 
 _HEAD_BYTES = 1 << 20
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
+_COMPRESSED: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"\xfd7zXZ": lzma.open, b"BZh91AY": bz2.open}
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -74,7 +77,7 @@ class TextFile:
 
     @property
     def suffix(self) -> str:
-        return Path(self.path.name.lower().removesuffix(".gz")).suffix
+        return Path(re.sub(r"\.(gz|xz|bz2)$", "", self.path.name.lower())).suffix
 
     def at(self, line: int | None = None) -> Place:
         return Place(str(self.path), line)
@@ -85,6 +88,8 @@ def find_files(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
     files: list[Path] = []
     for name in paths:
         path = Path(name).expanduser()
+        if any(len(os.fsencode(part)) > 255 for part in path.parts):
+            raise InputError(f"{str(name)[:30]}... is no path. Give texts as dicts, such as {{'text': ...}}.")
         matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
         if not matches:
             raise InputError(f"there is no such file or folder. Check the path; it is relative to {Path.cwd()}.", path)
@@ -112,8 +117,8 @@ def _files_under(folder: Path) -> list[Path]:
 def _binary(path: Path) -> Iterator[Any]:
     try:
         with path.open("rb") as file:
-            yield gzip.open(file) if file.peek(2).startswith(b"\x1f\x8b") else file  # noqa: SIM115
-    except (OSError, EOFError, zlib.error) as error:
+            yield next((opener(file) for mark, opener in _COMPRESSED.items() if file.peek(7).startswith(mark)), file)
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise InputError(f"cannot be read ({error}). Check that it is whole and readable.", path) from None
 
 

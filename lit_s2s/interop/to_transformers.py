@@ -2,13 +2,15 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import tokenizers
 
 from lit_s2s.errors import InputError, log
 from lit_s2s.nn.generators import Generator
 from lit_s2s.storage.atomic import replacing
-from lit_s2s.storage.backbones import decoder_opening
+from lit_s2s.storage.backbones import decoder_opening, token_settings
+from lit_s2s.tasks.generation import GeneratingModule
 from lit_s2s.tasks.loading import Task
 from lit_s2s.tokenization.tokenizer import THEIR_NAMES, Tokenizer
 
@@ -17,13 +19,31 @@ def export(task: Task, folder: Path) -> None:
     from transformers import GenerationConfig
 
     backbone = task.backbone
-    if not isinstance(backbone, Generator):
+    if not (isinstance(backbone, Generator) and isinstance(task, GeneratingModule)):
         raise InputError("Only causal and encoder-decoder models can be exported. Use this one through lit_s2s.load.")
     model, tokenizer = backbone.model, task.tokenizer
-    model.generation_config = GenerationConfig.from_model_config(model.config)
-    if model.config.is_encoder_decoder and (forced := decoder_opening(tokenizer, backbone.architecture)[1:]):
-        model.generation_config.forced_bos_token_id = forced[0]
-    model.generation_config.forced_eos_token_id = None
+    opening = decoder_opening(tokenizer, backbone.architecture) if model.config.is_encoder_decoder else []
+    allowed = {tokenizer.end, *opening[1:], *(tokenizer.sentinels if task.generates_sentinels else ())}
+    decode = task.decode
+    settings: dict[str, Any] = {
+        **token_settings(tokenizer, backbone.architecture),
+        "forced_bos_token_id": opening[1] if opening[1:] else None,
+        "suppress_tokens": [token for token in task.not_text().nonzero()[:, 0].tolist() if token not in allowed],
+        "max_new_tokens": task.longest_output() + len(opening[1:]),
+        "min_new_tokens": decode.min_length or None,
+        "repetition_penalty": decode.repetition_penalty,
+        "no_repeat_ngram_size": decode.no_repeat_ngram,
+    }
+    if decode.samples:
+        settings |= {
+            "do_sample": True,
+            "temperature": decode.temperature,
+            "top_k": decode.top_k or 0,
+            "top_p": decode.top_p,
+        }
+    elif decode.beams > 1:
+        settings |= {"num_beams": decode.beams, "length_penalty": decode.length_penalty, "renormalize_logits": True}
+    model.generation_config = GenerationConfig(**settings)
     with replacing(folder) as draft:
         model.save_pretrained(draft)
         config = json.loads((draft / "config.json").read_text(encoding="utf-8"))

@@ -28,3 +28,8 @@ def family_of(architecture: str) -> Family:
     if architecture in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
         return "causal"
     raise InputError(f"transformers has no text model of the type {architecture!r}. Choose another checkpoint.")
+
+
+def usual_tokenizer(architecture: str) -> Literal["sentencepiece", "bpe", "auto"]:
+    """The kind to train for a model from scratch; "auto" is BERT's WordPiece."""
+    return "sentencepiece" if architecture in T5_TYPES else "bpe" if family_of(architecture) == "causal" else "auto"

@@ -45,21 +45,19 @@ class ClmModule(PretrainingModule, GeneratingModule[Text]):
 
     def prompt_example(self, record: Text, notices: Notices) -> TokenExample:
         ids = self.prompt_frame()[0] + self.tokenize([record.text], [record.place], notices)[0].ids
-        room = min(self.input_limit, (self.backbone.max_length or 10**9) - self._continuation() + 1)
+        room = min(self.input_limit, (self.backbone.max_length or 10**9) - self.longest_output() + 1)
         notices.add(f"texts of which only the last {room} tokens were read", record.place, len(ids) > room)
         return self.pair(record, ids[-room:], [])
 
     def predict_batch(self, batch: TokenBatch) -> list[dict[str, Any]]:
         predictions = []
-        for example, record, found in zip(
-            batch.examples, batch.records, self.generate(batch.examples, self._continuation()), strict=True
-        ):
+        for example, record, found in zip(batch.examples, batch.records, self.generate(batch.examples), strict=True):
             before = example.inputs[0].ids[1:]
             texts = [record.text + self.tokenizer.decode_after(before, ids, record.text) for ids in found]
             predictions.append({"text": record.text, **self.as_prediction(texts)})
         return predictions
 
-    def _continuation(self) -> int:
+    def longest_output(self) -> int:
         positions = self.backbone.max_length or 10**9
         length = self.generation_limit(min(_CONTINUATION, positions // 2))
         if length >= positions:

@@ -2,6 +2,7 @@
 
 import os
 import zlib
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
@@ -23,6 +24,8 @@ from lit_s2s.tasks.model import Inputs, R
 
 class GeneratingModule(LanguageModule[R]):
     """``decode`` takes the keys of that config group; they become the saved model's defaults."""
+
+    generates_sentinels = False
 
     def __init__(
         self, pretrained: str | os.PathLike[str] | None, *, decode: dict[str, Any] | None = None, **shared: Any
@@ -52,16 +55,18 @@ class GeneratingModule(LanguageModule[R]):
         ids = prompt + target[:-1]  # each position predicts the next token, so the last is a label and never an input
         return token_example(record, [Tokens(ids, range(len(prompt) - 1, len(ids)), len(source))], target)
 
-    def generate(
-        self, examples: Sequence[TokenExample], max_length: int, allowed: Sequence[int] = ()
-    ) -> list[list[list[int]]]:
-        """Each example's results as ids, best first. Of the tokens that are not text, only ``allowed`` can occur."""
+    @abstractmethod
+    def longest_output(self) -> int:
+        """The most tokens to generate, under the present ``decode`` settings."""
+
+    def generate(self, examples: Sequence[TokenExample]) -> list[list[list[int]]]:
+        """Each example's results as ids, best first."""
         prompts = [
             Tokens(ids[: wanted[0] + 1], wanted[:1], prefix) for e in examples for ids, wanted, prefix in e.inputs
         ]
         end, unknown = self.tokenizer.end, self.tokenizer.unk_id
         banned = self.not_text().repeat(len(prompts), 1)
-        banned[:, [end, *allowed]] = False
+        banned[:, [end, *(self.tokenizer.sentinels if self.generates_sentinels else ())]] = False
         if unknown is not None and self.tokenizer.restores:  # the source then gives its spelling
             banned[:, unknown] = torch.tensor([unknown not in prompt.ids for prompt in prompts])
         decoder: Decoder
@@ -70,7 +75,7 @@ class GeneratingModule(LanguageModule[R]):
         else:
             decoder = GeneratorDecoder(self.backbone, prompts, banned)
         seeds = [zlib.crc32(repr((self.decode.seed, prompt.ids)).encode()) for prompt in prompts]
-        results = search(decoder, self.decode, end=end, max_length=max_length, seeds=seeds)
+        results = search(decoder, self.decode, end=end, max_length=self.longest_output(), seeds=seeds)
         return [[hypothesis.ids for hypothesis in hypotheses] or [[]] for hypotheses in results]
 
     def generation_limit(self, default: int) -> int:

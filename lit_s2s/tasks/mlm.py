@@ -85,16 +85,20 @@ class MlmModule(PretrainingModule):
         layer, features = self.output(self.encode(batch))
         best = iter(layer.logits(features).masked_fill(self.not_text(), -torch.inf).argmax(1).tolist())
         return [
-            {"text": record.text, "prediction": self._marks.sub(lambda _: self._spell(next(best)), record.text)}
+            {
+                "text": record.text,
+                "prediction": self._marks.sub(lambda mark: self._spell(next(best), mark), record.text),
+            }
             for record in batch.records
         ]
 
-    def _spell(self, token: int) -> str:
-        return self.tokenizer.decode([token]).strip(" ")
+    def _spell(self, token: int, mark: re.Match[str]) -> str:
+        return mark[1] + self.tokenizer.decode([token]).strip(" ")
 
     @cached_property
     def _marks(self) -> re.Pattern[str]:
-        return re.compile(rf"\[MASK\]|{re.escape(self.tokenizer.specials['mask'])}")
+        """With the space before each, which in training is part of the masked token."""
+        return re.compile(rf"( ?)(?:\[MASK\]|{re.escape(self.tokenizer.specials['mask'])})")
 
     @cached_property
     def _is_text(self) -> np.ndarray:

@@ -3,7 +3,7 @@
 import json
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from lit_s2s.data.corpus import Corpus
 from lit_s2s.data.reading import Reader
 from lit_s2s.data.record import Record
-from lit_s2s.errors import InputError, Notices, Place, suggest
-from lit_s2s.nn.families import DESCRIPTIONS, T5_TYPES, Family, family_of
+from lit_s2s.errors import SPELLED_OUT, InputError, Notices, Place, suggest
+from lit_s2s.nn.families import DESCRIPTIONS, Family, family_of, usual_tokenizer
 from lit_s2s.nn.packing import Packed, Tokens
 from lit_s2s.nn.weights import unique_state
 from lit_s2s.optim.adamw import freeze
@@ -109,33 +109,26 @@ class TextModel(LightningModule, ABC, Generic[R, E, B]):
 
     @property
     def tokenizer(self) -> Tokenizer:
-        if self._tokenizer is None:
-            self.adapt_tokenizer(None)
-        assert self._tokenizer is not None
-        return self._tokenizer
+        return self.adapt_tokenizer(None)
 
     def adapt(self, records: Sequence[R]) -> None:
         """Take from the training records whatever is not settled yet. Every rank arrives at the same result."""
-        if self._tokenizer is None:
-            self.adapt_tokenizer(Corpus(records, Reader(self.record_type)))
+        self.adapt_tokenizer(lambda: Corpus(records, Reader(self.record_type)))
 
-    def adapt_tokenizer(self, corpus: Corpus | None) -> None:
-        if self._tokenizer is not None:
-            return
-        architecture = self.actual_architecture  # first, so that an unfit model is refused before more is fetched
-        tokenizer = self.tokenizer_settings.load(self.pretrained)
-        if tokenizer is None and corpus is None:
-            raise InputError(
-                "A model from scratch takes its vocabulary from its training data. "
-                "Fit it with a TextDataModule first, or give tokenizer={'path': ...}."
-            )
-        if tokenizer is None and corpus is not None:
-            is_causal = family_of(architecture) == "causal"
-            tokenizer = self.tokenizer_settings.train(
-                corpus, "bpe" if is_causal else "sentencepiece" if architecture in T5_TYPES else "auto"
-            )
-        assert tokenizer is not None
-        self._tokenizer = self.complete(tokenizer)
+    def adapt_tokenizer(self, corpus: Callable[[], Corpus] | None) -> Tokenizer:
+        """Settle the tokenizer: the named one, the checkpoint's, or else one trained on the corpus."""
+        if self._tokenizer is None:
+            usual = usual_tokenizer(self.actual_architecture)  # first, to refuse an unfit model before more is fetched
+            tokenizer = self.tokenizer_settings.load(self.pretrained)
+            if tokenizer is None and corpus is not None:
+                tokenizer = self.tokenizer_settings.train(corpus(), usual)
+            if tokenizer is None:
+                raise InputError(
+                    "A model from scratch takes its vocabulary from its training data. "
+                    "Fit it with a TextDataModule first, or give tokenizer={'path': ...}."
+                )
+            self._tokenizer = self.complete(tokenizer)
+        return self._tokenizer
 
     def complete(self, tokenizer: Tokenizer) -> Tokenizer:
         """Add the special tokens that this task needs and the vocabulary lacks."""
@@ -176,6 +169,8 @@ class TextModel(LightningModule, ABC, Generic[R, E, B]):
 
     def tokenize(self, texts: Sequence[str], places: Sequence[Place], notices: Notices) -> list[Encoding]:
         encodings, unknown = self.tokenizer.encode_batch(texts), self.tokenizer.unk_id
+        for (ids, _), place in zip(encodings, places, strict=True):
+            notices.add(SPELLED_OUT, place, sum(map(self.tokenizer.control_ids.__contains__, ids)))
         if unknown is not None:
             counts = [encoding.ids.count(unknown) for encoding in encodings]
             if any(counts):

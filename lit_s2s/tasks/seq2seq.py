@@ -70,8 +70,11 @@ class Seq2SeqModule(GeneratingModule[Pair]):
             examples.append(self.pair(record, source_ids, target_ids))
         return examples
 
+    def longest_output(self) -> int:
+        return self.generation_limit(self.max_target_length)
+
     def predict_batch(self, batch: TokenBatch) -> list[dict[str, Any]]:
-        results = self.generate(batch.examples, self.generation_limit(self.max_target_length))
+        results = self.generate(batch.examples)
         return [
             {
                 "source": record.source,
@@ -98,7 +101,7 @@ class Seq2SeqModule(GeneratingModule[Pair]):
         positions = self.backbone.max_length
         if positions is None:
             return self.input_limit
-        target = max(self.max_target_length, self.generation_limit(0))
+        target = max(self.max_target_length, self.longest_output())
         apart = isinstance(self.backbone, EncoderDecoderModel)
         if positions - target < (1 if apart else min(self.input_limit, positions // 4)):
             raise InputError(

@@ -31,6 +31,7 @@ class SpanCorruptionModule(PretrainingModule, GeneratingModule[Text]):
     record_type = GappedText
     families = ("encoder_decoder",)
     default_architecture = "mt5"
+    generates_sentinels = True
 
     def __init__(
         self,
@@ -93,10 +94,12 @@ class SpanCorruptionModule(PretrainingModule, GeneratingModule[Text]):
         ids = [token for n, part in enumerate(encodings) for token in [*sentinels[n - 1 : n], *part.ids]]
         return self.pair(record, self.framed(ids, self.input_limit, "texts", record.place, notices), [])
 
-    def predict_batch(self, batch: TokenBatch) -> list[dict[str, Any]]:
+    def longest_output(self) -> int:
         limit = self.generation_limit(sum(self._counts(self.blocking().length)) + 1)
-        limit = min(limit, (self.backbone.max_length or 10**9) - 1)
-        results = self.generate(batch.examples, limit, self.tokenizer.sentinels)
+        return min(limit, (self.backbone.max_length or 10**9) - 1)
+
+    def predict_batch(self, batch: TokenBatch) -> list[dict[str, Any]]:
+        results = self.generate(batch.examples)
         return [
             {"text": record.text, **self.as_prediction([self._infill(record.text, ids) for ids in found])}
             for record, found in zip(batch.records, results, strict=True)

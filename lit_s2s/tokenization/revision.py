@@ -44,21 +44,59 @@ def trim(tokenizer: Tokenizer, texts: Iterable[str]) -> Revision:
 
 
 def extend(tokenizer: Tokenizer, words: Sequence[str]) -> Revision:
-    """Make each word one token. Words that already are, and blank ones, are passed over."""
+    """Make each word one token and, where spaces belong to tokens, each Latin word after a space too.
+
+    A word goes into the model itself wherever it can. An added token would also match inside longer words, and
+    would cut the text around it, which changes how SentencePiece sees the spaces there.
+    """
     state = tokenizer.state()
-    backend = tokenizers.Tokenizer.from_str(state["pipeline"])
-    origins = [[number] for number in range(len(tokenizer))]
+    pipeline = json.loads(state["pipeline"])
+    model, origins = pipeline["model"], {name: [number] for number, name in sorted(tokenizer.names.items())}
+    scores = dict(model["vocab"]) if model["type"] == "Unigram" else {}
+    in_model: dict[str, float] = {}
+    added: list[str] = []
     for word in dict.fromkeys(fold_case(word) if tokenizer.lowercase else word for word in words):
-        pieces = tokenizer.encode(word).ids
-        if pieces and (len(pieces) > 1 or pieces[0] == tokenizer.unk_id):
-            any_case = tokenizer.lowercase and word != word.upper()
-            # A Latin word must stand alone to match, or adding "art" would split "party".
-            backend.add_tokens([tokenizers.AddedToken(word, single_word=word.isascii(), normalized=any_case)])
-            if backend.token_to_id(word) == len(origins):
-                origins.append(pieces)
-            if state["pre_tokenize"] == "jieba":
-                state["user_words"] = [*state["user_words"], word]
-    return Revision(Tokenizer.from_state(state | {"pipeline": backend.to_str()}), origins)
+        is_plain = word.isascii() and word.islower()  # "iPhone" must match next to Chinese too, where BPE sees no edge
+        for form in (word, f" {word}") if word[:1].isascii() and not tokenizer.restores else (word,):
+            ids, parts = tokenizer.encode(form).ids, _pre_tokens(tokenizer, form)
+            if not ids or (len(ids) == 1 and ids[0] != tokenizer.unk_id):
+                continue
+            if scores:
+                name = "".join(parts) if form != word else "".join(parts).removeprefix("▁")
+                # A Latin word just beats its pieces, so that it stays out of longer words; any other always wins.
+                in_model[name] = 1 + sum(scores.get(tokenizer.names[i], 0) for i in ids) if form.isascii() else 0.0
+            elif len(parts) == 1 and (model["type"] == "WordPiece" or (tokenizer.is_byte_level and is_plain)):
+                in_model[name := parts[0]] = 0
+            else:
+                added.append(name := form)
+            origins.setdefault(name, ids)
+        if state["pre_tokenize"] == "jieba":
+            state["user_words"] = [*state["user_words"], word]
+
+    fresh = {name: score for name, score in in_model.items() if name not in tokenizer.vocab}
+    if scores:
+        model["vocab"] += map(list, fresh.items())
+    else:
+        model["vocab"] |= dict.fromkeys(fresh)
+        if fresh and model["type"] == "BPE":
+            model["ignore_merges"] = True  # a word in the vocabulary is then a token, though no merge leads to it
+    own = len(model["vocab"]) - len(fresh)  # tokens that were added to the model earlier stay after all of its own
+    old = list(origins)[: len(tokenizer.names)]
+    _renumber(pipeline, {name: number for number, name in enumerate([*old[:own], *fresh, *old[own:]])})
+    backend = tokenizers.Tokenizer.from_str(json.dumps(pipeline))
+    by_rule = tokenizer.restores  # BERT's normalizer folds case and puts spaces around Chinese, so words can be told
+    backend.add_tokens(
+        [tokenizers.AddedToken(w, single_word=by_rule and w.isascii(), normalized=by_rule) for w in added]
+    )
+    revised = Tokenizer.from_state(state | {"pipeline": backend.to_str()})
+    return Revision(revised, [origins[name] for _, name in sorted(revised.names.items())])
+
+
+def _pre_tokens(tokenizer: Tokenizer, text: str) -> list[str]:
+    """The pieces that the model is given, in its own spelling."""
+    backend = tokenizer.backend
+    text = backend.normalizer.normalize_str(text) if backend.normalizer else text
+    return [part for part, _ in backend.pre_tokenizer.pre_tokenize_str(text)] if backend.pre_tokenizer else [text]
 
 
 def _renumber(pipeline: dict[str, Any], new_ids: dict[str, int]) -> None:

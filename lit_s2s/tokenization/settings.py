@@ -1,6 +1,6 @@
 """The ``tokenizer`` group: load the one that is named, or else train one on the data."""
 
-from collections.abc import Iterable, Iterator
+import string
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -60,7 +60,7 @@ class TokenizerSettings:
             raise InputError(
                 f"tokenizer={self.kind} takes text as it is. Leave out lowercase, pre_tokenize and user_dict."
             )
-        texts = list(_sample(corpus))
+        texts, characters = _sample(corpus)
         if not texts:
             raise InputError("there is no text in it. Name files that hold some.", corpus.name)
         if self.kind == "bpe":
@@ -70,18 +70,22 @@ class TokenizerSettings:
             (folder / "spiece.model").write_bytes(original)
         else:
             exact = self.kind == "wordpiece" and not (lowercase or splitter)
+            texts += sorted(characters | set(string.printable if exact else ()))  # it has no bytes to fall back on
             backend = train_wordpiece(texts, self.vocab_size, exact=exact, lowercase=lowercase, splitter=splitter)
         save_tokenizer(Tokenizer(backend, splitter), folder)
 
 
-def _sample(corpus: Corpus) -> Iterable[str]:
-    """The whole text or, of a large corpus, an even share."""
-    share, seen, taken = _SAMPLE_CHARACTERS / max(corpus.size, 1), 0, 0
-    texts: Iterator[str] = (piece.text for piece in corpus)
-    for text in texts:
-        if taken <= seen * share:
-            taken += len(text)
-            yield text.encode(errors="replace").decode()
-        seen += len(text)
-        if taken > 2 * _SAMPLE_CHARACTERS:  # a gzipped corpus is larger than its files
-            return
+def _sample(corpus: Corpus) -> tuple[list[str], set[str]]:
+    """The whole text or, of a large corpus, an even share; and every character in the whole."""
+    texts: list[str] = []
+    characters: set[str] = set()
+    stride, size = 1, 0
+    for number, piece in enumerate(corpus):
+        characters.update(text := piece.text.encode(errors="replace").decode())
+        if number % stride == 0:
+            texts.append(text)
+            size += len(text)
+        if size > _SAMPLE_CHARACTERS:
+            texts, stride = texts[::2], stride * 2
+            size = sum(map(len, texts))
+    return texts, characters

@@ -107,6 +107,11 @@ class Tokenizer:
         marked = [i for i, token in self.backend.get_added_tokens_decoder().items() if token.special]
         return sorted({*marked, *self.sentinels, *map(self.special_id, self.specials)})
 
+    @cached_property
+    def control_ids(self) -> set[int]:
+        """The special tokens that a text can spell out by accident."""
+        return set(self.reserved_ids()) - {self.unk_id, self.find_id("mask")}
+
     def with_special_tokens(self, names: Sequence[str]) -> "Tokenizer":
         backend = tokenizers.Tokenizer.from_str(self.backend.to_str())
         backend.add_special_tokens(list(names))

@@ -46,7 +46,7 @@ def block_splits(
     for corpus in corpora.values():
         corpus.check()
     if "train" in corpora:
-        task.adapt_tokenizer(corpora["train"])
+        task.adapt_tokenizer(lambda: corpora["train"])
     task.configure_model()
     length, overlap = task.blocking()
     streams = {

@@ -5,7 +5,7 @@ import multiprocessing
 import os
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from dataclasses import astuple
 from pathlib import Path
@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from lit_s2s.data.corpus import Corpus
 from lit_s2s.disk_cache import cached, fingerprint
-from lit_s2s.errors import InputError, Notices, Place, log
+from lit_s2s.errors import SPELLED_OUT, InputError, Notices, Place, log
 from lit_s2s.tokenization.stream import Stream, StreamStyle, encode_stream
 from lit_s2s.tokenization.tokenizer import Tokenizer
 
@@ -24,7 +24,8 @@ _CHUNK_CHARACTERS = 1 << 18
 _WORTH_PROCESSES = 1 << 23  # bytes
 
 Chunk = tuple[list[tuple[str, bool, bool]], list[Place]]
-Encoded = tuple[np.ndarray, int, Place | None]  # codes, unknown tokens, and the place of the first
+Tally = tuple[int, Place | None]  # how many, and where the first is
+Encoded = tuple[np.ndarray, Tally, Tally]  # codes, unknown tokens, spelled-out special tokens
 
 
 def token_stream(corpus: Corpus, tokenizer: Tokenizer, style: StreamStyle, notices: Notices) -> Stream:
@@ -37,9 +38,11 @@ def token_stream(corpus: Corpus, tokenizer: Tokenizer, style: StreamStyle, notic
         with (folder / "tokens").open("wb") as file:
             file.write(style.lead().codes.astype(dtype).tobytes())
             empty = file.tell()
-            for codes, count, place in _encoded(corpus, tokenizer, style):
+            for codes, (count, place), (spelled, where) in _encoded(corpus, tokenizer, style):
                 file.write(codes.astype(dtype).tobytes())
                 unknown, first = unknown + count, first or place
+                if where:
+                    found.add(SPELLED_OUT, where, spelled)
             if file.tell() <= empty + dtype.itemsize:
                 raise InputError("there is no text in it. Name files that hold some.", corpus.name)
             if first:
@@ -89,11 +92,14 @@ def _chunks(corpus: Corpus) -> Iterator[Chunk]:
 def _encode(chunk: Chunk, tokenizer: Tokenizer, style: StreamStyle) -> Encoded:
     streams = list(encode_stream(tokenizer, style, chunk[0]))
     whole = Stream.join(streams)
-    unknown = np.flatnonzero(whole.ids == tokenizer.unk_id)
-    if not len(unknown):
-        return whole.codes, 0, None
-    first = np.searchsorted(np.cumsum([len(stream.codes) for stream in streams]), unknown[0], "right")
-    return whole.codes, len(unknown), chunk[1][first]
+    ids, ends = whole.ids, np.cumsum([len(stream.codes) for stream in streams])
+
+    def tally(found: np.ndarray, ours: Sequence[int] | int = 0) -> Tally:
+        by_piece = np.diff(np.concatenate([[0], found.cumsum()])[ends], prepend=0) - ours
+        return int(by_piece.sum()), chunk[1][by_piece.nonzero()[0][0]] if by_piece.any() else None
+
+    separators = [len(style.opening) * opens + closes for _, opens, closes in chunk[0]]
+    return whole.codes, tally(ids == tokenizer.unk_id), tally(np.isin(ids, list(tokenizer.control_ids)), separators)
 
 
 _worker: tuple[Tokenizer, StreamStyle]
