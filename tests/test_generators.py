@@ -239,3 +239,13 @@ def test_a_checkpoint_of_the_wrong_kind_is_refused_by_its_config(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "gpt2"}')
     with pytest.raises(InputError, match="task=clm"):
         MlmModule(tmp_path).configure_model()
+
+
+@pytest.mark.parametrize("name", ["t5", "bart", "gpt2"])
+def test_each_step_reads_one_new_token(tmp_path, name):
+    MODELS[name](tmp_path)
+    task, widths = Seq2SeqModule(tmp_path), []
+    task.configure_model()
+    task.backbone.model.get_output_embeddings().register_forward_pre_hook(lambda _, x: widths.append(x[0].shape[1]))
+    task.predict(["今天下雨", "好"], beams=2, min_length=4, max_length=4)
+    assert widths[1:] == [1, 1, 1]

@@ -22,4 +22,4 @@ optim:
 
 trainer:
   devices: 2
-  max_epochs: 2
+  max_epochs: 1

@@ -18,4 +18,4 @@ demo:
   optim:
     lr: 3e-3
   trainer:
-    max_epochs: 4
+    max_epochs: 2

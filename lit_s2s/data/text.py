@@ -70,14 +70,14 @@ class MaskedText(Text):
     task = "mlm"
 
     def prompt(self) -> str:
-        return self.text[:-4] + "[MASK]" + self.text[-3:]
+        return self.text[:-2] + "[MASK]" + self.text[-1]
 
 
 class GappedText(Text):
     task = "span_corruption"
 
     def prompt(self) -> str:
-        return self.text[:-4] + "<extra_id_0>"
+        return self.text[:-3] + "<extra_id_0>" + self.text[-1]
 
 
 class ContinuedText(Text):
@@ -86,7 +86,7 @@ class ContinuedText(Text):
 
     @classmethod
     def demo(cls, seed: int) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
-        paths = sorted(Path(sysconfig.get_path("stdlib")).glob("[a-z]*.py"))
+        paths = sorted(Path(sysconfig.get_path("stdlib")).glob("[a-o]*.py"))
         files = [{"text": path.read_text(encoding="utf-8", errors="replace")} for path in paths]
         return [file for n, file in enumerate(files) if n % 25], files[::25]
 

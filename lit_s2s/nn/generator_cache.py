@@ -31,7 +31,9 @@ class GeneratorDecoder:
             self.ids, _ = padded([prompt.ids[prompt.prefix :] for prompt in prompts], "right")
         else:
             self.ids, self.mask = padded([prompt.ids for prompt in prompts], "left")
-        self.takes_positions = "position_ids" in inspect.signature(model.model.forward).parameters
+        arguments = inspect.signature(model.model.forward).parameters
+        self.takes_positions = "position_ids" in arguments
+        self.cache_name = "cache" if "cache" in arguments else "past_key_values"  # transformers 5 renames it midway
 
     def start(self, beams: int) -> Tensor:
         logits = self._next()
@@ -63,7 +65,7 @@ class GeneratorDecoder:
 
     def _next(self) -> Tensor:
         fresh = self.ids if self.cache is None else self.ids[:, -1:]  # a model with no such cache reads it all again
-        inputs: dict[str, Any] = {"attention_mask": self.mask, "past_key_values": self.cache, "use_cache": True}
+        inputs: dict[str, Any] = {"attention_mask": self.mask, self.cache_name: self.cache, "use_cache": True}
         if self.memory is not None:
             inputs |= {"encoder_outputs": (self.memory,), "decoder_input_ids": fresh}
         else:
@@ -71,6 +73,6 @@ class GeneratorDecoder:
             if self.takes_positions:
                 inputs["position_ids"] = (self.mask.cumsum(1) - 1).clamp(min=0)[:, -fresh.shape[1] :]
         features, output = self.model.features(**inputs)
-        self.cache = output.get("past_key_values")
+        self.cache = output.get(self.cache_name)
         logits = self.model.output_layer().logits(features[:, -1]).float().unflatten(0, (len(self.banned), -1))
         return logits.masked_fill_(self.banned[:, None], -torch.inf)

@@ -32,7 +32,8 @@ def token_stream(corpus: Corpus, tokenizer: Tokenizer, style: StreamStyle, notic
     dtype = np.min_scalar_type(2 * len(tokenizer))
 
     def make(folder: Path) -> None:
-        log.info("Tokenizing %s into %s.", corpus.name, folder.parent)
+        if corpus.paths:
+            log.info("Tokenizing %s into %s.", corpus.name, folder.parent)
         corpus.reader.notices = found = Notices()
         unknown, first = 0, None
         with (folder / "tokens").open("wb") as file:
