@@ -7,7 +7,7 @@ import shutil
 import pytest
 import torch
 import yaml
-from helpers import DOCUMENTS, PAIRS, ROOT, TINY_OVERRIDES, published, python, write_jsonl
+from helpers import DOCUMENTS, PAIRS, ROOT, TINY_OVERRIDES, fit, published, python, write_jsonl
 from hydra import compose, initialize_config_dir
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from safetensors.torch import load_file
@@ -214,7 +214,10 @@ def test_lists_and_sweeps_of_chinese_values():
 def test_every_config_composes_and_makes_its_task(choice):
     with initialize_config_dir(str(ROOT / "conf"), version_base="1.3"):
         config = resolve(compose("config", [choice]), [choice])
-    assert build_task(config).record_type.task == config["task"]["name"]
+    task = build_task(config)
+    assert task.record_type.task == config["task"]["name"]
+    if choice.startswith("model=") and choice != "model=auto":
+        assert sum(parameter.numel() for parameter in fit(task, PAIRS, max_epochs=0).parameters()) < 1e6
     assert config["data"]["train"] or not config["model"]["pretrained"]
 
 

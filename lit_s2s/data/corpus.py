@@ -42,8 +42,8 @@ class Corpus:
             yield from self._read(path)
 
     def check(self) -> None:
-        """Read the start of each file, which finds a wrong format or field before any model loads."""
-        for path in self.paths:
+        """Read the start of the first files, which finds a wrong format or field before any model loads."""
+        for path in self.paths[:20]:
             next(Corpus([path], self.reader.quiet())._read(path), None)
 
     def _read(self, path: Path) -> Iterator[Piece]:

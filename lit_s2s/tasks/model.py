@@ -308,7 +308,7 @@ class TextModel(LightningModule, ABC, Generic[R, E, B]):
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a model folder that needs nothing else. Of several ranks the first writes, and the others wait."""
         self.configure_model()
-        with first_rank_writes(os.fspath(folder)) as writes:
+        with first_rank_writes() as writes:
             if writes:
                 config = {"task": self.record_type.task, **self.blueprint()}
                 write_model(Path(folder).expanduser(), config, unique_state(self), self.tokenizer)

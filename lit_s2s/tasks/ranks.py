@@ -1,22 +1,21 @@
 """Lets ranks wait for a file that the first one writes."""
 
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 
 import torch.distributed as dist
 
-_writes: Counter[str] = Counter()
+_calls = count()
 
 
 @contextmanager
-def first_rank_writes(name: str) -> Iterator[bool]:
+def first_rank_writes() -> Iterator[bool]:
     """Yields whether this process is the writer. It is no barrier, so a script may also call it on that rank alone."""
     if not (dist.is_available() and dist.is_initialized()):
         yield True
         return
-    _writes[name] += 1
-    store, key = dist.distributed_c10d._get_default_store(), f"lit_s2s/{name}/{_writes[name]}"
+    store, key = dist.distributed_c10d._get_default_store(), f"lit_s2s/write/{next(_calls)}"
     if dist.get_rank():
         with suppress(dist.DistNetworkError):  # the writer has finished, and has left
             store.wait([key])

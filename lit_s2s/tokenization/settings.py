@@ -13,6 +13,7 @@ from lit_s2s.tokenization.subwords import train_bpe, train_sentencepiece
 from lit_s2s.tokenization.tokenizer import Kind, Tokenizer
 from lit_s2s.tokenization.wordpiece import train_wordpiece
 
+_METHOD = 1  # part of the fingerprint; raise it whenever the same text would give another vocabulary
 _SAMPLE_CHARACTERS = 30_000_000  # trainers hold their text in memory, and more of it hardly changes a vocabulary
 
 
@@ -50,7 +51,7 @@ class TokenizerSettings:
         chosen = replace(self, kind=usual) if self.kind == "auto" and not splits_words else self
         splitter = word_splitter(self.pre_tokenize, self.user_dict, bool(self.lowercase), {})
         words = splitter and (splitter.name, splitter.user_words)
-        key = fingerprint(corpus.fingerprint, chosen.kind, self.vocab_size, self.lowercase, words)
+        key = fingerprint(_METHOD, corpus.fingerprint, chosen.kind, self.vocab_size, self.lowercase, words)
         return load_tokenizer(cached("tokenizers", key, lambda folder: chosen.train_into(folder, corpus)))
 
     def train_into(self, folder: Path, corpus: Corpus) -> None:
