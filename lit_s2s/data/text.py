@@ -88,7 +88,7 @@ class ContinuedText(Text):
     def demo(cls, seed: int) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
         paths = sorted(Path(sysconfig.get_path("stdlib")).glob("[a-o]*.py"))
         files = [{"text": path.read_text(encoding="utf-8", errors="replace")} for path in paths]
-        return [file for n, file in enumerate(files) if n % 25], files[::25]
+        return [file for n, file in enumerate(files) if n % 12], files[::12]
 
     def prompt(self) -> str:
         header = re.search(r"^def \w+\(.*\):$", self.text, re.MULTILINE)
