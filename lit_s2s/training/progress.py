@@ -2,6 +2,7 @@
 
 import io
 import math
+import os
 import sys
 import time
 from typing import Any
@@ -19,6 +20,8 @@ class Progress(ProgressBar):
     def __init__(self) -> None:
         super().__init__()
         self._enabled = True
+        # Some containers give a terminal with no rows, on which tqdm draws nothing.
+        self._has_screen = sys.stderr.isatty() and os.get_terminal_size(sys.stderr.fileno()).lines > 1
         self._bars: list[tqdm[Any]] = []  # validation opens its own below that of training
         self._tokens, self._seconds, self._began, self._said = 0.0, 0.0, 0.0, time.monotonic()
 
@@ -72,7 +75,7 @@ class Progress(ProgressBar):
             self._close()
 
     def _open(self, name: str, total: float, done: int = 0) -> None:
-        shown = self._enabled and sys.stderr.isatty()
+        shown = self._enabled and self._has_screen
         file, delay = (sys.stderr, 0) if shown else (io.StringIO(), math.inf)  # unseen, it still counts and times
         total = total if 0 <= total < math.inf else 0
         self._bars.append(tqdm(desc=name, total=total, initial=done, leave=False, file=file, delay=delay, smoothing=0))
@@ -81,7 +84,7 @@ class Progress(ProgressBar):
         bar = self._bars[-1]
         bar.set_postfix_str(status, refresh=False)
         bar.update(done - bar.n)
-        if self._enabled and not sys.stderr.isatty() and time.monotonic() - self._said > _SECONDS_BETWEEN_LINES:
+        if self._enabled and not self._has_screen and time.monotonic() - self._said > _SECONDS_BETWEEN_LINES:
             self._said = time.monotonic()
             log.info("%s", tqdm.format_meter(**{**bar.format_dict, "ncols": 0}))
 
