@@ -32,7 +32,6 @@ from lit_s2s.training.progress import Progress
 class Result(NamedTuple):
     scores: dict[str, dict[str, float]]  # by split
     notes: dict[str, str]
-    monitored: float | None
 
 
 class Run:
@@ -49,7 +48,7 @@ class Run:
         seed: int,
         settings: str,
     ) -> None:
-        self.task, self.data, self.folder, self.seed = task, data, folder, seed
+        self.task, self.data, self.folder = task, data, folder
         names = (*task.metric_names, "loss")
         monitor = (checkpoint.monitor or names[0]).removeprefix("val/")
         if monitor not in names:
@@ -115,4 +114,4 @@ class Run:
             if trainer.is_global_zero:
                 flat = {f"{split}/{name}": value for split, named in scores.items() for name, value in named.items()}
                 write_text(self.folder / "metrics.json", json.dumps(flat, ensure_ascii=False, indent=2) + "\n")
-        return Result(scores, best.best.get("notes", task.score_notes), scores.get("val", {}).get(best.monitor))
+        return Result(scores, best.best.get("notes", task.score_notes))
