@@ -4,12 +4,12 @@ import shutil
 import pytest
 import torch
 from helpers import ROOT, TOKENS, published, variant, write_vocabulary
+from lit_s2s.nn.dropout import dropout
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
 import lit_s2s
 from lit_s2s import InputError, load_encoder
-from lit_s2s.nn.dropout import dropout
 from lit_s2s.nn.packing import Tokens, pack
 
 REFERENCES = ROOT / "tests" / "references"

@@ -4,15 +4,19 @@ defaults:
   - override /model: bert
   - override /task: seq2seq
 
+task:
+  label_smoothing: 0.1
+
 data:
   train: ${data_dir}/csl_title_3k
   val_size: 300
-  batch_size: 8
+  batch_size: 4
   max_length: 224
   max_target_length: 48
 
 optim:
-  lr: 1e-4
+  lr: 8e-5
+  warmup: 0.05
 
 trainer:
   max_epochs: 1

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lit_s2s.nn.config import EncoderConfig
-from lit_s2s.nn.dropout import dropout
+from lit_s2s.nn.kernels import dropout
 from lit_s2s.nn.packing import Block, Packed
 from lit_s2s.nn.positions import RelativePositions
 

@@ -1,7 +1,7 @@
 """A linear-chain conditional random field, batched, in float32 whatever the precision around it."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -21,12 +21,10 @@ class Posterior(NamedTuple):
 class _Chain(NamedTuple):
     """A batch with its masked positions moved to the end."""
 
-    emissions: Tensor  # [batch, length, tags]
+    scores: Tensor  # [batch, length, tags]: the emissions, with the start and end scores added to the first and last
+    transitions: Tensor  # [from, to]
     mask: Tensor  # [batch, length]
     order: Tensor  # [batch, length]: where each position came from
-    start: Tensor  # [tags]
-    transitions: Tensor  # [from, to]
-    end: Tensor  # [tags]
 
     def gather(self, tags: Tensor) -> Tensor:
         return tags.gather(1, self.order).masked_fill(~self.mask, 0)
@@ -58,25 +56,30 @@ class CRF(nn.Module):
         """Each sequence's negative log-likelihood. Labels of -100 are masked; the others must form a legal path."""
         labelled = labels != IGNORE
         chain = self._chain(emissions, labelled if mask is None else labelled & mask.bool())
-        tags, lengths = chain.gather(labels), chain.mask.sum(1, keepdim=True)
-        last = tags.gather(1, (lengths - 1).clamp(min=0))[:, 0]
-        steps = torch.cat([chain.start[tags[:, :1]], chain.transitions[tags[:, :-1], tags[:, 1:]]], 1)
-        gold = steps + chain.emissions.gather(2, tags[..., None])[..., 0]  # [batch, length]
-        alphas, shifts = _sweep(chain, lambda scores: scores.logsumexp(1))
-        final = alphas[-1] + chain.end
-        # Subtracting step by step keeps the sum small, and so exact, however long the sequence.
-        loss = (shifts - gold).masked_fill(~chain.mask, 0).sum(1) + final.logsumexp(1) - chain.end[last]
-        return loss.masked_fill(lengths[:, 0] == 0, 0)
+        tags = chain.gather(labels)
+        gold = chain.scores.gather(2, tags[..., None])[..., 0] + F.pad(
+            chain.transitions[tags[:, :-1], tags[:, 1:]], (1, 0)
+        )
+        # Subtracting the gold path step by step keeps the sum small, and so exact, however long the sequence.
+        return _LogPartition.apply(chain.scores - gold[..., None], chain.transitions, chain.mask)
 
     @torch.no_grad()
     def decode(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
         """The best legal path, ``[batch, length]``, with -100 at masked positions."""
         chain = self._chain(emissions, mask)
-        bests, _ = _sweep(chain, lambda scores: scores.amax(1))
-        path = [(bests[-1] + chain.end).argmax(1)]
-        for best, goes_on in zip(bests[-2::-1], chain.mask.unbind(1)[:0:-1], strict=True):
-            path.append(torch.where(goes_on, (best + chain.transitions.T[path[-1]]).argmax(1), path[-1]))
-        return chain.scatter(torch.stack(path[::-1], 1), IGNORE)
+        first, *rest = chain.scores.permute(1, 2, 0).contiguous()  # each [tags, batch]
+        transitions, bests, pointers = chain.transitions[..., None], [first], []
+        for step, scores in enumerate(rest):
+            best, pointer = (bests[-1][:, None] + transitions).max(0)
+            bests.append(best.add_(scores) if step % 8 else best.add_(scores).sub_(best.amax(0)))
+            pointers.append(pointer)
+        # Past the end of a sequence, every tag points at the best one to end on.
+        lasts = torch.stack(bests).gather(0, _last(chain.mask).expand(1, len(first), -1)).argmax(1)  # [1, batch]
+        path = [lasts]
+        if pointers:
+            for pointer in torch.stack(pointers).where(chain.mask.T[1:, None], lasts).unbind()[::-1]:
+                path.append(pointer.gather(0, path[-1]))
+        return chain.scatter(torch.cat(path[::-1]).T, IGNORE)
 
     def marginals(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
         """The probability of each tag at each position, ``[batch, length, tags]``; zero at masked positions."""
@@ -85,15 +88,11 @@ class CRF(nn.Module):
     def posterior(self, emissions: Tensor, path: Tensor, mask: Tensor | None = None) -> Posterior:
         """Enough to give any stretch of ``path`` its exact probability, as a marginal times conditionals."""
         chain = self._chain(emissions, mask)
-        alphas, _ = _sweep(chain, lambda scores: scores.logsumexp(1))
-        betas = [chain.end.expand_as(alphas[-1])]
-        for emission, goes_on in zip(chain.emissions.unbind(1)[:0:-1], chain.mask.unbind(1)[:0:-1], strict=True):
-            beta = (chain.transitions + (emission + betas[-1])[:, None]).logsumexp(2)
-            betas.append(torch.where(goes_on[:, None], beta - beta.amax(1, keepdim=True), betas[-1]))
-        beta = torch.stack(betas[::-1], 1)  # [batch, length, tags]
-        following = (chain.transitions[chain.gather(path)[:, :-1]] + (chain.emissions + beta)[:, 1:]).softmax(2)
+        before, after, _ = _messages(chain.scores, chain.transitions, chain.mask)
+        onward = chain.scores + after
+        following = (chain.transitions[chain.gather(path)[:, :-1]] + onward[:, 1:]).softmax(2)
         following = F.pad(following * chain.mask[:, 1:, None], (0, 0, 0, 1))
-        return Posterior(chain.scatter((torch.stack(alphas, 1) + beta).softmax(2), 0), chain.scatter(following, 0))
+        return Posterior(chain.scatter((before + onward).softmax(2), 0), chain.scatter(following, 0))
 
     def _chain(self, emissions: Tensor, mask: Tensor | None) -> _Chain:
         # Autocast lowers matrix products only, and there are none below, so this cast is all that float32 takes.
@@ -102,28 +101,60 @@ class CRF(nn.Module):
         order = (~mask).to(torch.uint8).argsort(dim=1, stable=True)
         mask = mask.gather(1, order)
         emissions = emissions.to(dtype).gather(1, order[..., None].expand_as(emissions))
-        return _Chain(
-            emissions.masked_fill(~mask[..., None], 0),
-            mask,
-            order,
-            self.start.to(dtype).masked_fill(~self.legal[-1, :-1], _FORBIDDEN),
-            self.transitions.to(dtype).masked_fill(~self.legal[:-1, :-1], _FORBIDDEN),
-            self.end.to(dtype).masked_fill(~self.legal[:-1, -1], _FORBIDDEN),
+        start, transitions, end = (
+            scores.to(dtype).masked_fill(~legal, _FORBIDDEN)
+            for scores, legal in (
+                (self.start, self.legal[-1, :-1]),
+                (self.transitions, self.legal[:-1, :-1]),
+                (self.end, self.legal[:-1, -1]),
+            )
         )
+        positions = torch.arange(mask.shape[1], device=mask.device)[:, None]
+        scores = emissions + start * (positions == 0) + end * (positions == _last(mask)[:, None, None])
+        return _Chain(scores.masked_fill(~mask[..., None], 0), transitions, mask, order)
 
 
-def _sweep(chain: _Chain, combine: Callable[[Tensor], Tensor]) -> tuple[list[Tensor], Tensor]:
-    """The forward recursion: each step's ``[batch, tags]`` scores less their maximum, and those maxima.
+class _LogPartition(torch.autograd.Function):
+    """The log of the summed weight of all paths. Its gradients are the marginals, so autograd records no loop."""
 
-    Past the end of a sequence its last scores are repeated.
+    @staticmethod
+    def forward(context: Any, scores: Tensor, transitions: Tensor, mask: Tensor) -> Tensor:
+        before, after, shifts = _messages(scores, transitions, mask)
+        context.save_for_backward(before + scores, after + scores, after, transitions, mask)
+        ends = (before + scores).logsumexp(2).gather(1, _last(mask)[:, None])[:, 0]
+        return (shifts.masked_fill(~mask, 0).sum(1) + ends).masked_fill(~mask[:, 0], 0)
+
+    @staticmethod
+    def backward(context: Any, slope: Tensor) -> tuple[Tensor, Tensor, None]:
+        so_far, onward, after, transitions, mask = context.saved_tensors
+        weights = slope[:, None, None] * mask[..., None]
+        pairs = (so_far[:, :-1, :, None] + transitions + onward[:, 1:, None]).flatten(2).softmax(2)
+        return (so_far + after).softmax(2) * weights, (pairs * weights[:, 1:]).sum((0, 1)).view_as(transitions), None
+
+
+def _messages(scores: Tensor, transitions: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """For each position and tag, the log weight of all that can come before it, and after it, less a shift.
+
+    Both recursions share one loop, the second as the first on the reversed chain. The third result is what the first
+    was shifted by at each step.
     """
-    states: list[Tensor] = []
-    shifts = []
-    for emission, goes_on in zip(chain.emissions.unbind(1), chain.mask.unbind(1), strict=True):
-        scores = emission + (combine(states[-1][:, :, None] + chain.transitions) if states else chain.start)
-        shifts.append(scores.detach().amax(1, keepdim=True))
-        states.append(torch.where(goes_on[:, None], scores - shifts[-1], states[-1]) if states else scores - shifts[-1])
-    return states, torch.cat(shifts, 1)
+    batch, length, _ = scores.shape
+    mirror = (_last(mask)[:, None] - torch.arange(length, device=mask.device)).clamp(min=0)[..., None].expand_as(scores)
+    steps = torch.cat([scores, scores.gather(1, mirror)]).permute(1, 2, 0).contiguous()  # [length, tags, 2 x batch]
+    moves = torch.stack([transitions, transitions.T], 2).repeat_interleave(batch, 2)  # [from, to, 2 x batch]
+    messages, shifts = [torch.zeros_like(steps[0])], [torch.zeros_like(steps[0, 0])]
+    for step in steps[:-1]:
+        state = messages[-1] + step
+        shifts.append(state.amax(0))
+        arrivals = (state - shifts[-1])[:, None] + moves
+        best = arrivals.amax(0)
+        messages.append((arrivals - best).exp().sum(0).log() + best)
+    before, after = torch.stack(messages).permute(2, 0, 1).chunk(2)
+    return before, after.gather(1, mirror), torch.stack(shifts, 1)[:batch]
+
+
+def _last(mask: Tensor) -> Tensor:
+    return (mask.sum(1) - 1).clamp(min=0)
 
 
 def _legal(names: Sequence[str]) -> Tensor:

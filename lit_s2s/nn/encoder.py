@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from lit_s2s.errors import InputError
 from lit_s2s.nn.attention import Attention, DenseAttention, PackedAttention
 from lit_s2s.nn.config import EncoderConfig
-from lit_s2s.nn.dropout import dropout
+from lit_s2s.nn.kernels import Linear, add_dropout, dropout
 from lit_s2s.nn.packing import Block, Packed, Tokens, pack
 from lit_s2s.nn.positions import hierarchical, rotate, sinusoids
 
@@ -56,11 +56,11 @@ class Layer(nn.Module):
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
         self.config = config
-        self.qkv = nn.Linear(config.hidden_size, 3 * config.hidden_size)
-        self.mix = nn.Linear(config.hidden_size, config.hidden_size)
+        self.qkv = Linear(config.hidden_size, 3 * config.hidden_size)
+        self.mix = Linear(config.hidden_size, config.hidden_size)
         self.attention_norm = nn.LayerNorm(config.hidden_size, config.layer_norm_eps)
-        self.up = nn.Linear(config.hidden_size, config.intermediate_size)
-        self.down = nn.Linear(config.intermediate_size, config.hidden_size)
+        self.up = Linear(config.hidden_size, config.intermediate_size)
+        self.down = Linear(config.intermediate_size, config.hidden_size)
         self.output_norm = nn.LayerNorm(config.hidden_size, config.layer_norm_eps)
 
     def forward(self, x: Tensor, attend: Callable[[Tensor], Tensor], wanted: Tensor | None) -> Tensor:
@@ -68,8 +68,8 @@ class Layer(nn.Module):
         if wanted is not None:  # from here on each token is on its own, so the others need no work
             x, context = x.index_select(0, wanted), context.index_select(0, wanted)
         rate = self.config.hidden_dropout_prob * self.training
-        x = self.attention_norm(x + dropout(self.mix(context), rate))
-        return self.output_norm(x + dropout(self.down(ACTIVATIONS[self.config.hidden_act](self.up(x))), rate))
+        x = self.attention_norm(add_dropout(x, self.mix(context), rate))
+        return self.output_norm(add_dropout(x, self.down(ACTIVATIONS[self.config.hidden_act](self.up(x))), rate))
 
 
 class Encoder(nn.Module):

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lit_s2s.nn.kernels import linear
+
 _CHUNK_LOGITS = 1 << 24
 _LEAST_ROWS = 128  # with fewer, reading the output layer costs more than multiplying by it
 
@@ -17,7 +19,7 @@ class OutputLayer(NamedTuple):
     finish: Callable[[Tensor], Tensor] = lambda logits: logits  # some models scale or cap their logits
 
     def logits(self, features: Tensor) -> Tensor:
-        return self.finish(F.linear(features, self.weight, self.bias))
+        return self.finish(linear(features, self.weight, self.bias))
 
     def loss_sum(self, features: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
         def loss_of(logits: Tensor, rows: slice) -> Tensor:
@@ -28,7 +30,7 @@ class OutputLayer(NamedTuple):
         chunks = [slice(start, start + step) for start in range(0, max(len(labels), 1), step)]
         if len(chunks) > 1 and torch.is_grad_enabled():
             return _ChunkedLoss.apply(features, self.weight, self.bias, chunks, loss_of)
-        return torch.stack([loss_of(F.linear(features[rows], self.weight, self.bias), rows) for rows in chunks]).sum()
+        return torch.stack([loss_of(linear(features[rows], self.weight, self.bias), rows) for rows in chunks]).sum()
 
 
 class _ChunkedLoss(torch.autograd.Function):
@@ -49,7 +51,7 @@ class _ChunkedLoss(torch.autograd.Function):
         by_bias = torch.zeros_like(bias) if bias is not None and wants_bias else None
         losses = []
         for rows in chunks:
-            logits = F.linear(features[rows], weight, bias).requires_grad_()  # [rows, vocabulary]
+            logits = linear(features[rows], weight, bias).requires_grad_()  # [rows, vocabulary]
             with torch.enable_grad():
                 loss = loss_of(logits, rows)
             (slope,) = torch.autograd.grad(loss, logits)

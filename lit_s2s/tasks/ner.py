@@ -11,8 +11,8 @@ from torch import Tensor
 from lit_s2s.data.ner import Document
 from lit_s2s.errors import InputError, Notices, log
 from lit_s2s.metrics.entities import EntityScores, TokenF1
-from lit_s2s.nn.dropout import dropout
 from lit_s2s.nn.entity_heads import PointerHead, Span, TagHead
+from lit_s2s.nn.kernels import dropout
 from lit_s2s.nn.packing import Ragged, Tokens
 from lit_s2s.optim.adamw import Rated
 from lit_s2s.settings import check_arguments, check_range
