@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo test faults lint
 
 install: .venv/installed
 
@@ -10,6 +10,9 @@ demo: install
 
 test: install
 	$(BIN)/pytest -q -n 2
+
+faults: install
+	$(BIN)/python tests/kill_at_random.py
 
 lint: install
 	$(BIN)/ruff check .

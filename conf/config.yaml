@@ -3,7 +3,10 @@ defaults:
   - model: bert
   - task: seq2seq # after model, so that a task can bring its own default model
   - tokenizer: auto
+  - trainer: null
+  - logger: null
   - experiment: null
+  - sweep: null
 
 seed: 0
 output_dir: runs/${now:%Y-%m-%d_%H-%M-%S}
@@ -12,6 +15,7 @@ data_dir: data # where the experiments look for their data sets
 
 model:
   config: {}
+  activation_checkpointing: false
 
 tokenizer:
   kind: auto

@@ -15,26 +15,32 @@ if TYPE_CHECKING:
     from lit_s2s.metrics.text import Rouge as Rouge
     from lit_s2s.nn.crf import CRF as CRF
     from lit_s2s.storage.backbones import load_encoder as load_encoder
+    from lit_s2s.tasks.classify import ClassifyModule as ClassifyModule
     from lit_s2s.tasks.clm import ClmModule as ClmModule
     from lit_s2s.tasks.loading import load as load
     from lit_s2s.tasks.mlm import MlmModule as MlmModule
     from lit_s2s.tasks.ner import NerModule as NerModule
+    from lit_s2s.tasks.relation import RelationModule as RelationModule
     from lit_s2s.tasks.seq2seq import Seq2SeqModule as Seq2SeqModule
     from lit_s2s.tasks.span_corruption import SpanCorruptionModule as SpanCorruptionModule
     from lit_s2s.tokenization.loading import load_tokenizer as load_tokenizer
     from lit_s2s.training.datamodule import TextDataModule as TextDataModule
+    from lit_s2s.training.sharding import ShardedStrategy as ShardedStrategy
 
 _HOMES = {
     "Bleu": "metrics.text",
     "CRF": "nn.crf",
+    "ClassifyModule": "tasks.classify",
     "ClmModule": "tasks.clm",
     "EntityScores": "metrics.entities",
     "ExactMatch": "metrics.text",
     "InputError": "errors",
     "MlmModule": "tasks.mlm",
     "NerModule": "tasks.ner",
+    "RelationModule": "tasks.relation",
     "Rouge": "metrics.text",
     "Seq2SeqModule": "tasks.seq2seq",
+    "ShardedStrategy": "training.sharding",
     "SpanCorruptionModule": "tasks.span_corruption",
     "TextDataModule": "training.datamodule",
     "TokenF1": "metrics.entities",

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 log = logging.getLogger("lit_s2s")
 
+UNKNOWN = "[UNK] tokens"
 SPELLED_OUT = "special tokens that the text spells out, such as </s>, and that act as such"
 
 
@@ -25,11 +26,20 @@ class InputError(ValueError):
         super().__init__(message if place is None else f"{place}: {message}")
 
 
+class Stopped(Exception):
+    """All ranks leave a run at the same point, and the first one says why."""
+
+    def __init__(self, message: str, status: int = 1) -> None:
+        super().__init__(message)
+        self.status = status
+
+
 class Notices:
     """Counts what was cut, skipped or repaired, to say each kind once with its first place."""
 
     def __init__(self) -> None:
         self.counts: dict[str, int] = {}
+        self.tokens = 0  # all that were made, of which the unknown ones are a share
         self._first: dict[str, Place] = {}
 
     def add(self, what: str, place: Place, count: int = 1) -> None:
@@ -37,15 +47,18 @@ class Notices:
             self.counts[what] = self.counts.get(what, 0) + count
             self._first.setdefault(what, place)
 
-    def add_unknown(self, unknown: int, tokens: int, first: Place) -> None:
-        self.add(f"[UNK] tokens, {unknown / tokens:.2%} of all", first, unknown)
+    def merge(self, later: "Notices") -> None:
+        self.tokens += later.tokens
+        for entry in later.entries():
+            self.add(*entry)
 
     def entries(self) -> list[tuple[str, Place, int]]:
         return [(what, self._first[what], count) for what, count in self.counts.items()]
 
     def report(self) -> None:
         for what, place, count in self.entries():
-            log.warning("%s: %s (first at %s)", what, f"{count:,}", place)
+            share = f", {count / self.tokens:.2%} of all" if what == UNKNOWN else ""
+            log.warning("%s%s: %s (first at %s)", what, share, f"{count:,}", place)
 
 
 def suggest(word: str, known: Iterable[str], prefix: str = "") -> str:

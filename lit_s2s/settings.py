@@ -63,3 +63,11 @@ def _mismatch(value: Any, annotation: Any) -> str | None:
     if kind not in _KINDS or type(value) not in _KINDS:
         return None
     return None if type(value) is kind or (kind is float and type(value) is int) else _KINDS[kind]
+
+
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings under their dotted keys."""
+    flat: dict[str, Any] = {}
+    for name, value in settings.items():
+        flat |= flatten(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {f"{prefix}{name}": value}
+    return flat

@@ -30,11 +30,11 @@ def cli(capsys, monkeypatch, tmp_path):
 
     from lit_s2s.cli.main import main
 
-    def run(*arguments):
+    def run(*arguments, entry=main):
         monkeypatch.setattr(sys, "argv", ["lit-s2s", *map(str, arguments)])
         capsys.readouterr()
         try:
-            main()
+            entry()
             status = 0
         except SystemExit as stop:
             status = stop.code

@@ -1,21 +1,28 @@
 """Tiny models and data that the tests share."""
 
+import csv
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
 import lightning
+import pytest
 import torch
+from safetensors.torch import load_file
 from torch.testing import assert_close
 
 import lit_s2s
+from lit_s2s.errors import Stopped
+from lit_s2s.nn.weights import unsharded
+from lit_s2s.training.run import Run
 
 ROOT = Path(__file__).parents[1]
-SCORE = re.compile(r'"score": ([^,}]+)')
+SCORE = re.compile(r'"(?:score|label)": (\[[-\d., e]+\]|-?\d+\.[\de-]+)')
 TINY = {
     "hidden_size": 16,
     "num_hidden_layers": 2,
@@ -57,6 +64,24 @@ DOCUMENTS = [
 ]
 
 TEXTS = [{"text": pair["source"] + "，" + pair["target"] + "。"} for pair in PAIRS]
+CLASSIFIED = [{"text": pair["source"], "label": "短" if len(pair["source"]) < 5 else "长"} for pair in PAIRS]
+TAGGED = [{"text": d["text"], "label": sorted({e["label"] for e in d["entities"]})} for d in DOCUMENTS]
+GRADED = [{"text": pair["source"], "text_pair": pair["target"], "label": n / 2} for n, pair in enumerate(PAIRS)]
+
+
+def related(text, *triples):
+    return {"text": text, "triples": [dict(zip(("subject", "predicate", "object"), t, strict=True)) for t in triples]}
+
+
+RELATED = [
+    related("张三在北京工作", ("张三", "在", "北京"), ("张三", "工作", "北京")),
+    related("今天下雨"),
+    related("我爱上海的夜景" + "，今天下雪" * 5, ("我", "爱", "夜景"), ("夜景", "在", "上海")),
+    related("北京大学在北京", ("北京大学", "在", "北京")),
+    related("张三去上海", ("张三", "在", "上海")),
+    related("好"),
+    related("上海大学的张三", ("张三", "工作", "上海大学"), ("上海大学", "在", "上海")),
+]
 
 _T5 = {
     "d_model": 16,
@@ -92,6 +117,10 @@ VARIANTS = {
     "mlm": (lit_s2s.MlmModule, {"max_length": 16}, TEXTS),
     "clm": (lit_s2s.ClmModule, {"architecture": "gpt2", **_SHORT}, TEXTS),
     "spans-mt5": (lit_s2s.SpanCorruptionModule, {"architecture": "mt5", **_SHORT}, TEXTS),
+    "classify": (lit_s2s.ClassifyModule, {}, CLASSIFIED),
+    "multi-label-nezha": (lit_s2s.ClassifyModule, {"architecture": "nezha"}, TAGGED),
+    "regression-electra": (lit_s2s.ClassifyModule, {"architecture": "electra", "max_length": 20}, GRADED),
+    "relation": (lit_s2s.RelationModule, {"max_length": 20}, RELATED),
 }
 
 
@@ -115,6 +144,57 @@ def fit(task, records, batch_size=4, **arguments):
     return task
 
 
+def new_run(name, folder, *, batch_size=2, dropout=0.2, optim=None, checkpoint=None, **settings):
+    """A whole run as the command makes it, which goes on if the folder holds one. Keywords are the Trainer's."""
+    optim = {"lr": 0.01, **(optim or {})}
+    task, records = variant(name, dropout=dropout, optim=optim)
+    own = {"accelerator": "cpu", "max_epochs": 2, "log_every_n_steps": 2, "gradient_clip_val": 1.0}
+    config = {"output_dir": str(folder), "resume": True, "seed": 0, "optim": optim, "checkpoint": checkpoint or {}}
+    config["trainer"] = own | {"num_sanity_val_steps": 0} | settings
+    return Run(
+        task, lit_s2s.TextDataModule(records, records[:3], batch_size=batch_size, eval_batch_size=2, seed=0), config
+    )
+
+
+class At(lightning.Callback):
+    """Does something in the middle of a step, or of the validation after it."""
+
+    def __init__(self, step, action, *, validating=False):
+        self.step, self.action, self.validating = step, action, validating
+
+    def on_before_backward(self, trainer, task, loss):
+        if trainer.global_step + 1 == self.step and not self.validating:
+            self.action()
+
+    def on_validation_batch_start(self, trainer, *_):
+        if trainer.global_step == self.step and self.validating:
+            self.action()
+
+
+def terminate():
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def stopped(run, step, action=terminate, *, validating=False, by=Stopped):
+    run.trainer.callbacks.append(At(step, action, validating=validating))
+    with pytest.raises(by) as caught:
+        run.fit()
+    return caught.value
+
+
+def outcome(folder):
+    """All that a run leaves, less its speed."""
+    folder = Path(folder)
+    with (folder / "logs" / "metrics.csv").open(encoding="utf-8-sig") as file:
+        rows = [{k: float(v) for k, v in row.items() if v and "second" not in k} for row in csv.DictReader(file)]
+    return {
+        "last": torch.load(folder / "checkpoints" / "last.ckpt", weights_only=True)["state_dict"],
+        "best": load_file(folder / "model" / "model.safetensors"),
+        "metrics": json.loads((folder / "metrics.json").read_text(encoding="utf-8")),
+        "log": rows,
+    }
+
+
 class Gradients(lightning.Callback):
     """Keeps the gradients of each optimizer step."""
 
@@ -122,7 +202,7 @@ class Gradients(lightning.Callback):
         self.steps = []
 
     def on_before_optimizer_step(self, trainer, task, optimizer):
-        self.steps.append({name: p.grad.clone() for name, p in task.named_parameters() if p.requires_grad})
+        self.steps.append({name: unsharded(p.grad).clone() for name, p in task.named_parameters() if p.requires_grad})
 
 
 def write_vocabulary(folder, tokens=TOKENS):
@@ -167,22 +247,35 @@ class Finished(NamedTuple):
         return [json.loads(line) for line in self.out.splitlines()]
 
 
-def python(*arguments, cwd=None, **environment):
-    """A real process, which must end by itself."""
-    done = subprocess.run(
+def start(*arguments, cwd=None, **environment):
+    """A real process, in a group of its own."""
+    return subprocess.Popen(
         [sys.executable, *map(str, arguments)],
         cwd=cwd,
         env={**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")]), **environment},
-        capture_output=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
         encoding="utf-8",
-        timeout=400,
-        check=False,
+        start_new_session=True,
     )
-    return Finished(done.returncode, done.stdout, done.stderr)
+
+
+def finish(process):
+    """It must end by itself. The pipes close only once every process that it started has ended too."""
+    try:
+        out, err = process.communicate(timeout=400)
+    except subprocess.TimeoutExpired:
+        os.killpg(process.pid, signal.SIGKILL)
+        raise
+    return Finished(process.returncode, out, err)
+
+
+def python(*arguments, cwd=None, **environment):
+    return finish(start(*arguments, cwd=cwd, **environment))
 
 
 def assert_same_predictions(first, second):
     """Equal, but for the last digit of a score."""
     texts = [json.dumps(predictions) for predictions in (first, second)]
     assert SCORE.sub("", texts[0]) == SCORE.sub("", texts[1])
-    assert_close(*([float(score) for score in SCORE.findall(text)] for text in texts), atol=1.5e-4, rtol=0)
+    assert_close(*([json.loads(score) for score in SCORE.findall(text)] for text in texts), atol=1.5e-4, rtol=0)

@@ -1,13 +1,16 @@
 """Work for a plain Lightning Trainer on some number of devices: ``python on_ranks.py DEVICES FOLDER PRETRAINED``."""
 
+import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import torch
-from helpers import DOCUMENTS, PAIRS, VARIANTS, Gradients, trainer, variant
+from helpers import DOCUMENTS, PAIRS, VARIANTS, At, Gradients, new_run, terminate, trainer, variant
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 
-from lit_s2s import NerModule, Seq2SeqModule, TextDataModule
+from lit_s2s import NerModule, Seq2SeqModule, ShardedStrategy, TextDataModule
+from lit_s2s.errors import Stopped
 
 
 def run(devices, folder, base):
@@ -27,6 +30,25 @@ def run(devices, folder, base):
     for name in ("unilm-nezha", "crf", "seq2seq-t5"):
         task, records = variant(name, optim={"fgm": 0.5, "ema": 0.9, "layer_decay": 0.8, "freeze_layers": 0})
         results[f"{name} with every option"] = train(task, records, records, accumulate_grad_batches=2)
+
+    for name in VARIANTS if devices < 3 else ():
+        task, records = variant(name, activation_checkpointing=True)
+        sharding = {"strategy": ShardedStrategy()} if devices > 1 else {}
+        results[f"{name} under FSDP"] = train(task, records, records[:5], gradient_clip_val=1.0, **sharding)
+        assert devices == 1 or task.backbone.word_vectors.to_local().shape[0] < len(task.backbone.word_vectors)
+
+    # One run that changes its strategy, and then its accumulation, each time that it is stopped.
+    for stop, settings in ((3, {}), (5, {"strategy": "fsdp"}), (None, {"accumulate_grad_batches": 2})):
+        changed = settings | {"devices": devices} if devices > 1 else {}
+        run = new_run("crf", folder / "run", batch_size=3, dropout=0, max_epochs=3, **changed)
+        if devices > 1:
+            run.trainer.strategy._launcher = None  # the ranks are running already
+        if stop and devices > 1:
+            run.trainer.callbacks.append(At(stop, terminate if os.environ.get("LOCAL_RANK") == "1" else lambda: None))
+        with suppress(Stopped):
+            run.trainer.fit(run.task, run.data, ckpt_path=run.last if run.saved else None)
+        assert run.trainer.global_step == (stop if stop and devices > 1 else 9)
+    results["resumed"] = {"scores": run.best.evaluation.scores, "losses": run.history.series("train/loss")}
 
     for module, records, size in ((NerModule, DOCUMENTS, 1), (Seq2SeqModule, PAIRS, 3)):
         callbacks = [ModelCheckpoint(folder / "kept", module.__name__, "val/loss"), EarlyStopping("val/loss")]

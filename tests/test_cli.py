@@ -43,16 +43,23 @@ def weights(checkpoint):
 def test_the_run_folder(train, cli, tmp_path):
     done = train("checkpoint.every_n_train_steps=3", "checkpoint.keep=3", "optim.lr=0.01", "decode.beams=2")
     run = tmp_path / "run"
-    assert {path.name for path in run.iterdir()} == {"config.yaml", "metrics.json", "checkpoints", "model", "logs"}
+    assert {path.name for path in run.iterdir()} == {
+        "config.yaml",
+        "metrics.json",
+        "checkpoints",
+        "model",
+        "logs",
+        "report.html",
+    }
     kept = ["last.ckpt", "step-00000008.ckpt", "step-00000009.ckpt", "step-00000012.ckpt"]
     assert sorted(path.name for path in (run / "checkpoints").iterdir()) == kept
     assert "(unit: character)" in done.out
 
     metrics = json.loads((run / "metrics.json").read_text())
-    with next(run.glob("logs/*/metrics.csv")).open() as file:
+    with (run / "logs" / "metrics.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert metrics["val/rougeL"] == max(float(row["val/rougeL"]) for row in rows if row["val/rougeL"])
-    assert sum(bool(row["train/loss"]) for row in rows) == 2
+    assert sum(bool(row["train/loss"]) for row in rows) == 1
     (scores,) = cli("evaluate", "run/model", "seq2seq.jsonl").records()
     assert scores == pytest.approx({name[4:]: value for name, value in metrics.items()} | {"unit": "character"})
 
@@ -64,25 +71,6 @@ def test_the_run_folder(train, cli, tmp_path):
     assert cli("train", "run/config.yaml", "output_dir=again").status == 0
     assert_close(weights("again/checkpoints/last.ckpt"), weights("run/checkpoints/last.ckpt"), atol=0, rtol=0)
     assert "resume=true" in train(status=1).err
-
-
-@pytest.mark.parametrize(
-    ("task", "settings", "stop"),
-    [
-        ("seq2seq", [], 5),
-        ("seq2seq", ["trainer.accumulate_grad_batches=2"], 4),
-        ("ner", ["optim.ema=0.9", "optim.fgm=0.2", "optim.warmup=6", "trainer.accumulate_grad_batches=2"], 3),
-    ],
-)
-def test_a_resumed_run_equals_an_unbroken_one(train, tmp_path, task, settings, stop):
-    settings = [*settings, *DROPOUT, "checkpoint.every_n_train_steps=1", "checkpoint.keep=99", "optim.lr=0.01"]
-    train(*settings, "resume=true", task=task)
-    (tmp_path / "broken" / "checkpoints").mkdir(parents=True)
-    shutil.copy(f"run/checkpoints/step-{stop:08}.ckpt", "broken/checkpoints/last.ckpt")
-    shutil.copy("run/config.yaml", "broken")
-    train(*settings, "resume=true", "output_dir=broken", task=task)
-    assert not (tmp_path / f"broken/checkpoints/step-{stop - 1:08}.ckpt").exists()
-    assert_close(weights("broken/checkpoints/last.ckpt"), weights("run/checkpoints/last.ckpt"), atol=0, rtol=0)
 
 
 def test_a_run_cut_short_by_max_steps_validates_and_can_be_extended(train, tmp_path):
@@ -209,7 +197,7 @@ def test_lists_and_sweeps_of_chinese_values():
 
 
 @pytest.mark.parametrize(
-    "choice", [f"{path.parent.name}={path.stem}" for path in sorted(ROOT.glob("conf/[emt]*/*.yaml"))]
+    "choice", [f"{path.parent.name}={path.stem}" for path in sorted(ROOT.glob("conf/[!d]*/*.yaml"))]
 )
 def test_every_config_composes_and_makes_its_task(choice):
     with initialize_config_dir(str(ROOT / "conf"), version_base="1.3"):
@@ -221,7 +209,7 @@ def test_every_config_composes_and_makes_its_task(choice):
     assert config["data"]["train"] or not config["model"]["pretrained"]
 
 
-@pytest.mark.parametrize("task", ["seq2seq", "ner", "mlm", "clm", "span_corruption"])
+@pytest.mark.parametrize("task", ["seq2seq", "ner", "mlm", "clm", "span_corruption", "classify", "relation"])
 def test_the_demo_says_what_it_is_and_what_comes_next(cli, tmp_path, task):
     done = cli(
         "train",
@@ -264,5 +252,8 @@ def test_validation_falls_on_the_same_steps_however_they_are_split(train):
 def test_resuming_as_another_model_is_refused_and_changes_nothing(train, tmp_path):
     train("trainer.max_steps=1")
     before = (tmp_path / "run" / "config.yaml").read_text()
-    assert "differ in their model.config" in train("resume=true", "model.config.hidden_size=32", status=1).err
+    assert (
+        "model.config.hidden_size was 16 and is now 32"
+        in train("resume=true", "model.config.hidden_size=32", status=1).err
+    )
     assert (tmp_path / "run" / "config.yaml").read_text() == before

@@ -77,13 +77,13 @@ def test_the_cache_is_reused_until_text_or_tokenizer_changes(tmp_path, caplog):
 
     def tokenized(tokenizer):
         caplog.clear()
-        stream = token_cache.token_stream(corpus(path), tokenizer, StreamStyle(3, causal=True), notices := Notices())
+        stream, _ = token_cache.token_stream(corpus(path), tokenizer, StreamStyle(3, causal=True), notices := Notices())
         return tokenizer.decode(stream.ids.tolist()), "Tokenizing" in caplog.text, notices.entries()
 
     path.write_text("你好\nNew\n", encoding="utf-8")
     assert tokenized(load_tokenizer(vocabulary)) == ("你好new", True, [])
     assert tokenized(load_tokenizer(vocabulary)) == ("你好new", False, [])
-    unknown = [("[UNK] tokens, 16.67% of all", (str(path), 2), 1)]
+    unknown = [("[UNK] tokens", (str(path), 2), 1)]
     assert tokenized(load_tokenizer(vocabulary, lowercase=False)) == ("你好[UNK]", True, unknown)
     assert tokenized(load_tokenizer(vocabulary, lowercase=False)) == ("你好[UNK]", False, unknown)
     path.write_text("再见\nNew\n", encoding="utf-8")
@@ -106,7 +106,7 @@ def test_worker_processes_give_the_same_stream(tmp_path, monkeypatch):
     for name, threshold in (("a.txt", 10**9), ("b.txt", 0)):
         (tmp_path / name).write_text("".join(f"今天在北京{'好' * n}\n" for n in range(40)), encoding="utf-8")
         monkeypatch.setattr(token_cache, "_WORTH_PROCESSES", threshold)
-        streams.append(token_cache.token_stream(corpus(tmp_path / name), tokenizer, style, Notices()))
+        streams.append(token_cache.token_stream(corpus(tmp_path / name), tokenizer, style, Notices())[0])
     assert streams[0].codes.tolist() == streams[1].codes.tolist()
     assert streams[0].words[:6].tolist() == [1, 1, 2, 3, 3, 4]
 

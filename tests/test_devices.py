@@ -1,11 +1,26 @@
 """The device count changes nothing but speed. Every rank here is a real process."""
 
 import json
+import socket
 
 import on_ranks
 import pytest
 import torch
-from helpers import DOCUMENTS, PAIRS, ROOT, TINY_OVERRIDES, VARIANTS, fit, published, python, variant, write_jsonl
+from helpers import (
+    DOCUMENTS,
+    PAIRS,
+    ROOT,
+    TINY_OVERRIDES,
+    VARIANTS,
+    finish,
+    fit,
+    outcome,
+    published,
+    python,
+    start,
+    variant,
+    write_jsonl,
+)
 from torch.testing import assert_close
 
 import lit_s2s
@@ -18,7 +33,8 @@ def test_a_plain_trainer_gives_the_gradients_and_scores_of_one_device(tmp_path, 
     done = python(on_ranks.__file__, devices, tmp_path, tmp_path / "base")
     assert done.status == 0, done.err
     results = torch.load(tmp_path / "results.pt")
-    assert_close(results, expected, atol=5e-5, rtol=1e-3)
+    assert len(results) > len(VARIANTS) * (2 if devices == 2 else 1)
+    assert_close(results, {name: expected[name] for name in results}, atol=5e-5, rtol=1e-3)
     assert results["crf"]["scores"]["count"] == results["one right in five"]["scores"]["count"] == 5
     assert results["one right in five"]["scores"]["exact_match"] == pytest.approx(0.2)
     assert len(results["pretrained NerModule"]["gradients"]) == 3
@@ -58,17 +74,35 @@ def test_the_commands_on_two_devices(cli, tmp_path, task, records):
         assert (scores["count"], scores["f1"]) == (7, metrics["test/f1"])
 
 
-def test_a_sweep_on_two_devices_gives_each_job_its_folder_and_rate(cli, tmp_path):
+@pytest.mark.parametrize("launcher", ["torchrun", "SLURM"])
+def test_two_nodes_give_the_run_of_one_process(cli, tmp_path, launcher):
     write_jsonl(tmp_path / "a.jsonl", PAIRS)
-    settings = [*TINY_OVERRIDES, "data.train=a.jsonl", "trainer.max_epochs=1", "data.batch_size=2"]
-    done = python(ROOT / "train.py", "-m", *settings, "optim.lr=1e-3,1e-2", "trainer.devices=2", cwd=tmp_path)
-    assert done.status == 0, done.err
-    jobs = sorted(path.parent for path in tmp_path.glob("runs/*/*/metrics.json"))
-    assert [job.name for job in jobs] == ["0", "1"]
-    for job, rate in zip(jobs, ("1e-3", "1e-2"), strict=True):
-        assert cli("train", *settings, f"optim.lr={rate}", f"output_dir=at{rate}").status == 0
-        alone, swept = (json.loads((f / "metrics.json").read_text()) for f in (tmp_path / f"at{rate}", job))
-        assert swept["val/loss"] == pytest.approx(alone["val/loss"], rel=1e-4)
+    settings = [*TINY_OVERRIDES, "data.train=a.jsonl", "data.test=a.jsonl", "data.batch_size=3", "optim.lr=0.01"]
+    settings += ["data.max_target_length=6", "trainer.log_every_n_steps=1"]
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    command = [ROOT / "train.py", *settings, "output_dir=nodes"]
+    if launcher == "torchrun":
+        shape = ["--nnodes", 2, "--nproc-per-node", 1, "--master-addr", "127.0.0.1", "--master-port", port]
+        torchrun = ["-m", "torch.distributed.run", *shape, "--node-rank"]
+        nodes = [start(*torchrun, node, *command, cwd=tmp_path) for node in range(2)]
+    else:  # the variables that srun sets
+        job = {"SLURM_NTASKS": "2", "SLURM_NNODES": "2", "SLURM_NTASKS_PER_NODE": "1", "SLURM_LOCALID": "0"}
+        job |= {"SLURM_JOB_NAME": "train", "SLURM_NODELIST": "127.0.0.1", "MASTER_PORT": port}
+        nodes = [start(*command, "trainer=fsdp", cwd=tmp_path, **job, SLURM_PROCID=n, SLURM_NODEID=n) for n in "01"]
+    first, second = map(finish, nodes)
+    assert (first.status, second.status, second.out) == (0, 0, ""), first.err + second.err
+    assert "Devices: 2 x cpu" in first.err
+    assert cli("train", *settings, "output_dir=one").status == 0
+    ours, alone = outcome(tmp_path / "nodes"), outcome(tmp_path / "one")
+    assert_close([ours["log"], ours["metrics"]], [alone["log"], alone["metrics"]], atol=1e-4, rtol=1e-4)
+    assert ours["best"].keys() == alone["best"].keys()
+
+
+def test_a_launcher_needs_a_named_folder_and_no_sweep(cli, monkeypatch):
+    monkeypatch.setenv("SLURM_NTASKS", "2")
+    assert "Set output_dir" in cli("train").err
+    assert "Leave out -m" in cli("train", "-m", "seed=1,2").err
 
 
 def test_a_notebook_gets_its_trained_model_back(tmp_path):

@@ -4,7 +4,6 @@ import shutil
 import pytest
 import torch
 from helpers import ROOT, TOKENS, published, variant, write_vocabulary
-from lit_s2s.nn.dropout import dropout
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
@@ -133,12 +132,6 @@ def test_overrides_keep_learned_rows(tmp_path, inputs):
 def test_weights_that_cannot_be_had_name_the_ways_out():
     with pytest.raises(InputError, match=r"folder.*HF_ENDPOINT.*model.pretrained=null"):
         load_encoder("nobody/no-such-model")
-
-
-def test_dropout_keeps_the_mean_and_drops_its_share():
-    x = dropout(torch.ones(401, 999), 0.1)
-    assert x.mean().item() == pytest.approx(1, abs=0.003)
-    assert (x == 0).float().mean().item() == pytest.approx(0.1, abs=0.002)
 
 
 def test_attention_with_dropout_is_the_same_attention(tmp_path, inputs):

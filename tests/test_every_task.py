@@ -5,7 +5,7 @@ import re
 import lightning
 import pytest
 import torch
-from helpers import VARIANTS, Gradients, assert_same_predictions, fit, trainer, variant
+from helpers import VARIANTS, Gradients, assert_same_predictions, fit, new_run, outcome, stopped, trainer, variant
 from torch.testing import assert_close
 from torch.utils.data import DataLoader
 
@@ -25,6 +25,28 @@ def test_accumulation_changes_no_gradient(name, optim):
     whole = gradients(name, optim)
     assert len(whole) >= 2  # of seven records the second step has one, and most of its parts are fillers
     assert_close(gradients(name, optim, accumulate_grad_batches=4), whole, atol=2e-5, rtol=1e-3)
+
+
+def test_activation_checkpointing_changes_no_gradient(name):
+    def with_dropout(**arguments):
+        fit(
+            *variant(name, dropout=0.2, **arguments),
+            6,
+            callbacks=[kept := Gradients()],
+            limit_val_batches=0,
+            max_steps=1,
+        )
+        return kept.steps
+
+    assert_close(with_dropout(activation_checkpointing=True), with_dropout())
+
+
+def test_a_resumed_run_equals_an_unbroken_one_and_has_its_report(name, tmp_path):
+    new_run(name, tmp_path / "whole").fit()
+    assert stopped(new_run(name, tmp_path / "broken"), 3).status == 143
+    new_run(name, tmp_path / "broken").fit()
+    assert_close(outcome(tmp_path / "broken"), outcome(tmp_path / "whole"), atol=0, rtol=0)
+    assert "<polyline" in (tmp_path / "broken" / "report.html").read_text(encoding="utf-8")
 
 
 def test_every_parameter_gets_a_gradient(name):
@@ -103,11 +125,11 @@ def test_mixed_precision(name):
     assert fit(*variant(name), precision="bf16-mixed").scores["loss"] == pytest.approx(exact, rel=0.05)
 
 
-def test_the_training_step_reads_no_tensor_values(name):
-    """On the meta device any wait for the device, and any tensor made on another one, is an error."""
+def test_a_training_step_waits_for_no_device_and_makes_no_tensor_on_another(name):
+    """A meta tensor has no values to wait for, and refuses to mix with tensors of the CPU."""
     if VARIANTS[name][1].get("architecture", "bert") not in ("bert", "nezha", "roformer"):
-        pytest.skip("the forward pass is that of transformers")
+        pytest.skip("transformers reads its mask to choose an attention kernel")
     task, records = variant(name, dropout=0.2, optim={"fgm": 0.5})
     batch = fit(task, records, max_epochs=0).collate(records).to("meta")
     task.to("meta").training_step(batch, 0).backward()
-    assert task.backbone.word_vectors.grad.is_meta
+    assert all(parameter.grad.is_meta for parameter in task.parameters() if parameter.requires_grad)

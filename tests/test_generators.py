@@ -220,10 +220,10 @@ def test_each_family_learns_its_targets(name):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        (["task=mlm", "model=gpt2"], "set task=clm or seq2seq"),
-        (["task=clm", "model=nezha"], "set task=mlm"),
+        (["task=mlm", "model=gpt2"], "one of task=seq2seq, task=clm;"),
+        (["task=clm", "model=nezha"], "task=mlm"),
         (["task=span_corruption", "model=bert"], "set model=mt5"),
-        (["task=ner", "model=t5"], "task=span_corruption or seq2seq"),
+        (["task=ner", "model=t5"], "task=seq2seq, task=span_corruption"),
         (["model=mt5", "model.pretrained=null", "trainer.precision=16-mixed"], "bf16"),
         (["model=gpt2", "model.pretrained=null", "model.config.eos_token_id=5"], "comes from the tokenizer"),
         (["model=gpt2", "model.pretrained=null", "model.config.n_layers=5"], "Did you mean model.config.n_layer?"),

@@ -7,6 +7,7 @@ from seqeval.metrics import classification_report, f1_score
 from seqeval.scheme import IOB2, IOBES
 
 from lit_s2s import Bleu, EntityScores, ExactMatch, Rouge, TokenF1
+from lit_s2s.metrics.published import CslScores
 
 
 def score(metric, *arguments):
@@ -80,3 +81,10 @@ def test_token_f1():
     # Gold tags 北 京 New York; the prediction tags 北 京 大 New. Three of four agree on each side.
     gold, predicted = [(0, 2, "LOC"), (5, 13, "LOC")], [(0, 3, "LOC"), (5, 8, "LOC")]
     assert score(TokenF1(), [predicted], [gold], ["北京大学在New York"]) == 0.75
+
+
+def test_the_published_csl_scores_count_distinct_characters():
+    scores = CslScores()(["A aab", "今天下雨了", ""], ["abcc", "今天下雨了", "好"])
+    assert scores["rouge1"].item() == pytest.approx((0.8 + 1 + 0) / 3)  # with counts the first would be 0.5
+    smoothed = (2 / 4 * 1 / 3 * 0.1 / 2 * 0.1 / 1) ** 0.25
+    assert scores["bleu"].item() == pytest.approx((smoothed + 1 + 0) / 3)

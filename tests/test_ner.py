@@ -87,7 +87,7 @@ def test_entities_lost_to_the_tokenizer_stay_in_the_recall_denominator(wordpiece
     task.head.register_forward_hook(lambda *_: perfect)
     trainer().validate(task, TextDataModule(val=[record]), verbose=False)
     assert (task.scores["precision"], task.scores["recall"]) == (0.5, 0.25)
-    assert task.score_notes == {"mode": "strict"}
+    assert task.evaluation.notes == {"mode": "strict"}
 
 
 @given(length=st.integers(0, 80), size=st.integers(1, 20))

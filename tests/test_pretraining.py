@@ -20,7 +20,7 @@ PROSE = [{"text": f"第{n}回　话说天下大势，分久必合。\n  The quic
 def blocks(task, records, epoch=0, **arguments):
     data = TextDataModule(records, records, **arguments)
     data.prepare(task, ["train", "val"])
-    return data.splits["train"](epoch)
+    return data.splits["train"].examples(epoch)
 
 
 @pytest.fixture
@@ -149,7 +149,7 @@ def test_an_input_of_512_takes_568_tokens_and_gives_a_target_of_114():
 def test_validation_masks_are_fixed_and_training_masks_are_not():
     task, data = variant("mlm")[0], TextDataModule(PROSE, val_size=5)
     data.prepare(task, ["train", "val"])
-    train = data.splits["train"]
+    train = data.splits["train"].examples
     assert [e.inputs for e in train(1)] == [e.inputs for e in train(1)] != [e.inputs for e in train(2)]
     assert trainer().validate(task, data, verbose=False) == trainer().validate(task, data, verbose=False)
     assert task.scores["count"] == 5

@@ -119,7 +119,7 @@ def test_unlabelled_lines_keep_empty_ones_and_other_fields_pass(tmp_path):
         ("a.txt", "甲\n乙\n", r"a.txt:1: this reads as plain text"),
         ("a.jsonl", JSONL.encode() + b'{"source": "\xff"}', r"a.jsonl:3: byte 0xff is not valid utf-8"),
         ("a.tsv", "résumé\tdétails\n".encode("cp1252"), r"a.tsv:1: byte 0xe9 .*data.encoding"),
-        ("a.xlsx", b"PK\x03\x04....", r"Excel.*Save it as CSV"),
+        ("a.xlsx", b"PK\x03\x04....", r"not a whole Excel workbook"),
         ("a.jsonl", "", r"a.jsonl: there are no records"),
     ],
 )

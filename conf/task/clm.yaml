@@ -9,6 +9,9 @@ task:
 data:
   document: line
 
+checkpoint:
+  monitor: loss
+
 demo:
   data:
     max_length: 128

@@ -7,6 +7,9 @@ task:
 data:
   document: line
 
+checkpoint:
+  monitor: loss
+
 demo:
   data:
     max_length: 32

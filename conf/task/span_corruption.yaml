@@ -11,6 +11,9 @@ task:
 data:
   document: line
 
+checkpoint:
+  monitor: loss
+
 demo:
   data:
     max_length: 24

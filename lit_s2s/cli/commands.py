@@ -1,20 +1,19 @@
-"""``predict``, ``evaluate``, ``inspect`` and ``export``."""
+"""``predict`` and ``evaluate``."""
 
 import os
-import statistics
 import sys
 from argparse import Namespace
+from contextlib import nullcontext
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lit_s2s.cli.console import import_lightning_quietly, json_line
-from lit_s2s.data import RECORD_TYPES
-from lit_s2s.data.files import find_files
-from lit_s2s.data.reading import Reader
+from lit_s2s.cluster import is_first_rank
+from lit_s2s.data.paths import find_files
 from lit_s2s.decoding.settings import DecodeSettings
-from lit_s2s.errors import InputError, log
-from lit_s2s.storage.atomic import check_new_folder, write_text
+from lit_s2s.errors import InputError
+from lit_s2s.storage.atomic import writing
 
 if TYPE_CHECKING:
     from lit_s2s.tasks.loading import Task
@@ -26,7 +25,8 @@ def predict(options: Namespace) -> None:
     output = Path(options.output).expanduser() if options.output else None
     if output and (output.is_dir() or output.resolve() in map(Path.resolve, inputs)):
         raise InputError("--output is a folder or one of the inputs. Name another file.", output)
-    if output and not output.exists():  # find a fault now, and not after the work
+    _check_readable_twice(inputs, options)
+    if output and not output.exists() and is_first_rank():  # find a fault now, and not after the model has loaded
         output.parent.mkdir(parents=True, exist_ok=True)
         output.touch()
         output.unlink()
@@ -34,60 +34,31 @@ def predict(options: Namespace) -> None:
 
     from lit_s2s.training import inference
 
-    predictions = inference.predict(task, data, devices=options.devices, precision=options.precision)
-    if predictions is not None:
-        text = "".join(json_line(prediction) + "\n" for prediction in predictions)
-        if output:
-            write_text(output, text)
-        else:
-            sys.stdout.write(text)
+    with writing(output) if output and is_first_rank() else nullcontext(sys.stdout) as file:
+
+        def write(predictions: list[dict[str, Any]]) -> None:
+            file.writelines(json_line(prediction) + "\n" for prediction in predictions)
+            file.flush()
+
+        inference.predict(task, data, write, devices=options.devices, precision=options.precision)
 
 
 def evaluate(options: Namespace) -> None:
-    find_files([options.file])
+    _check_readable_twice(find_files([options.file]), options)
     task, data = _open(options, "test", options.file)
+    if options.scores:
+        task.score_like(options.scores)
 
     from lit_s2s.training import inference
 
     scores = inference.evaluate(task, data, devices=options.devices, precision=options.precision)
-    if scores is not None:
+    if is_first_rank():
         print(json_line(scores))
 
 
-def inspect(options: Namespace) -> None:
-    reader = Reader(RECORD_TYPES[options.task], **reading_options(options), document=options.document)
-    try:
-        records = reader.read(options.file)
-    except InputError:
-        if not reader.is_unlabelled(options.file):
-            raise
-        log.warning("%s has no labels, so it serves for predict only.", options.file)
-        records = reader.read(options.file, labelled=False)
-    reader.notices.report()
-    if options.records:
-        sys.stdout.writelines(json_line(record.to_json()) + "\n" for record in records)
-        return
-    for file, found in reader.found.items():
-        print(f"{file}: {found}")
-    print(f"{len(records):,} records")
-    for role in records[0].texts():
-        lengths = [len(record.texts()[role]) for record in records]
-        print(f"{role}: {min(lengths):,} to {max(lengths):,} characters, median {statistics.median_low(lengths):,}")
-    for line in reader.record_type.summarize(records):
-        print(line)
-    for record in records[:3]:
-        line = json_line(record.to_json())
-        print(line if len(line) <= 160 else f"{line[:90]} ... {line[-65:]}")
-
-
-def export(options: Namespace) -> None:
-    output = check_new_folder(options.output)
-    import_lightning_quietly()
-    from lit_s2s.interop import to_transformers
-    from lit_s2s.tasks.loading import load
-
-    to_transformers.export(load(options.model), output)
-    print(f"The model is in {output}")
+def _check_readable_twice(files: list[Path], options: Namespace) -> None:
+    if options.devices > 1 and (pipe := next((file for file in files if not file.is_file()), None)):
+        raise InputError("each device reads the input, so it cannot be a pipe. Save it as a file.", pipe)
 
 
 def _open(options: Namespace, split: str, source: Any) -> "tuple[Task, TextDataModule]":
@@ -96,7 +67,7 @@ def _open(options: Namespace, split: str, source: Any) -> "tuple[Task, TextDataM
     from lit_s2s.tasks.loading import open_saved
     from lit_s2s.training.datamodule import TextDataModule
 
-    task, load_weights = open_saved(options.model)
+    task, load_weights = open_saved(options.model, options.pre_tokenize)
     decode = {setting.name: getattr(options, setting.name) for setting in fields(DecodeSettings)}
     task.set_predict_options({name: value for name, value in decode.items() if value is not None})
     if isinstance(source, list):

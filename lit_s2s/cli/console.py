@@ -13,13 +13,10 @@ from typing import Any
 
 from tqdm import tqdm
 
-from lit_s2s.errors import InputError, log
-
-
-def is_first_rank() -> bool:
-    """Known from the launcher's variables, before torch is imported."""
-    names = ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
-    return all(os.environ.get(name, "0") == "0" for name in names)
+from lit_s2s.cli.lifetime import bound_to_parent
+from lit_s2s.cluster import is_first_rank, launched_as
+from lit_s2s.errors import InputError, Stopped, log
+from lit_s2s.metrics.names import by_type, overall, shown
 
 
 class _AboveBars(logging.Handler):
@@ -40,7 +37,13 @@ def command() -> Iterator[None]:
     if not (sys.stderr.isatty() and is_first_rank()):
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
-        yield
+        with bound_to_parent():
+            yield
+    except Stopped as stop:
+        if is_first_rank():
+            print(stop, file=sys.stderr)
+        # Lightning would kill the first rank over a failing status from a rank that it has started.
+        sys.exit(stop.status if is_first_rank() or launched_as() else 0)
     except BrokenPipeError:  # the reader, such as head, has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
@@ -64,28 +67,21 @@ def import_lightning_quietly() -> None:
 
     for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.ERROR)
+    # This one speaks only when it ends the run because a rank has died.
+    logging.getLogger("lightning.fabric.strategies.launchers").setLevel(logging.INFO)
 
 
 def json_line(value: Any) -> str:
     # These three are legal in JSON, but many readers take them for line ends.
     escapes = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
-    return json.dumps(value, ensure_ascii=False).translate(escapes)
+    return json.dumps(value, ensure_ascii=False, default=str).translate(escapes)
 
 
 def score_table(split: str, scores: Mapping[str, float], notes: Mapping[str, str]) -> str:
     """Overall scores on one line, then a row for each type where names read ``metric/type``."""
-
-    def show(value: float) -> str:
-        return f"{value:,}" if isinstance(value, int) else f"{value:.4f}"
-
-    overall = [f"{name} {show(value)}" for name, value in scores.items() if "/" not in name]
-    lines = [f"{split}: " + "  ".join(overall + [f"({name}: {note})" for name, note in notes.items()])]
-    by_type: dict[str, dict[str, float]] = {}
-    for name, value in scores.items():
-        metric, _, kind = name.partition("/")
-        if kind:
-            by_type.setdefault(kind, {})[metric] = value
-    if by_type:
-        lines.append("".join(f"{metric:>11}" for metric in next(iter(by_type.values()))) + "  type")
-        lines += ["".join(f"{show(v):>11}" for v in row.values()) + f"  {kind}" for kind, row in by_type.items()]
+    words = [f"{name} {shown(value)}" for name, value in overall(scores).items()]
+    lines = [f"{split}: " + "  ".join(words + [f"({name}: {note})" for name, note in notes.items()])]
+    if rows := by_type(scores):
+        lines.append("".join(f"{metric:>11}" for metric in next(iter(rows.values()))) + "  type")
+        lines += ["".join(f"{shown(x):>11}" for x in row.values()) + f"  {kind}" for kind, row in rows.items()]
     return "\n".join(lines)

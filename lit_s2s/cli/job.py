@@ -4,9 +4,8 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from omegaconf import OmegaConf
-
-from lit_s2s.cli.console import import_lightning_quietly, is_first_rank, score_table
+from lit_s2s.cli.console import import_lightning_quietly, score_table
+from lit_s2s.cluster import is_first_rank
 from lit_s2s.data import RECORD_TYPES
 from lit_s2s.data.reading import Reader
 from lit_s2s.errors import InputError, log, suggest
@@ -14,6 +13,8 @@ from lit_s2s.settings import build, check_arguments, check_range
 
 if TYPE_CHECKING:
     from lit_s2s.tasks.loading import Task
+
+HANDOVER = "LIT_S2S_JOB"  # the variable in which another process is given the resolved configuration
 
 
 def check_layout(config: dict[str, Any]) -> None:
@@ -28,13 +29,16 @@ def check_layout(config: dict[str, Any]) -> None:
         trainer: dict[str, Any],
         checkpoint: dict[str, Any],
         decode: dict[str, Any],
+        logger: dict[str, Any] | None,
         seed: int,
         output_dir: str | int,
         data_dir: str | int,
         resume: bool,
     ) -> None: ...
 
-    def model(architecture: str | None, pretrained: str | None, config: dict[str, Any]) -> None: ...
+    def model(
+        architecture: str | None, pretrained: str | None, config: dict[str, Any], activation_checkpointing: bool
+    ) -> None: ...
 
     check_arguments(layout, config, "")
     for name in (
@@ -60,8 +64,6 @@ def check_layout(config: dict[str, Any]) -> None:
 def run_job(config: dict[str, Any]) -> None:
     folder = Path(str(config["output_dir"])).expanduser()
     data = dict(config["data"])
-    if config["model"].get("pretrained") == "":
-        raise InputError("Name a hub id or a folder with model.pretrained, or start from scratch with null.")
     is_demo = data.get("train") is None
     if is_demo:
         if data.get("val") or data.get("test"):
@@ -72,29 +74,20 @@ def run_job(config: dict[str, Any]) -> None:
         data["train"], data["val"] = record_type.demo(config["seed"])
 
     import_lightning_quietly()
-    from lit_s2s.training.callbacks import CheckpointSettings
     from lit_s2s.training.datamodule import TextDataModule
     from lit_s2s.training.run import Run
 
-    task = build_task(config)
-    run = Run(
-        task,
-        build(TextDataModule, {"seed": config["seed"], **data}, "data"),
-        folder=folder,
-        trainer=config["trainer"],
-        checkpoint=build(CheckpointSettings, config["checkpoint"], "checkpoint"),
-        seed=config["seed"],
-        settings=OmegaConf.to_yaml(config),
-    )
-    result = run.fit(resume=config["resume"])
+    run = Run(build_task(config), build(TextDataModule, {"seed": config["seed"], **data}, "data"), config)
+    results = run.fit()
     if not is_first_rank():
         return
 
-    for split, scores in result.scores.items():
-        print(score_table(split, scores, result.notes))
-    print(f"\nThe best model is in {folder / 'model'}")
+    for split, result in results.items():
+        print(score_table(split, result.scores, result.notes))
+    print(f"\nThe best model is in {folder / 'model'}, and the report in {folder / 'report.html'}")
     sample = "TEXT"
     if is_demo:
+        task = run.best_model()
         inputs = [record.prompt() for record in Reader(record_type).read(data["val"][:5])]
         print("It makes these of inputs that it was not trained on:")
         print("\n".join(f"  {task.describe(prediction)}" for prediction in task.predict(inputs)))
@@ -105,7 +98,7 @@ def run_job(config: dict[str, Any]) -> None:
 
 
 def build_task(config: dict[str, Any]) -> "Task":
-    from lit_s2s.tasks.loading import module_for
+    from lit_s2s.tasks.model import module_for
 
     own = dict(config["task"])
     module = module_for(own.pop("name"))
@@ -114,3 +107,15 @@ def build_task(config: dict[str, Any]) -> "Task":
     check_arguments(module, own, "task")
     model = {"pretrained": None, **config["model"]}
     return module(**model, tokenizer=config["tokenizer"], optim=config["optim"], **own)
+
+
+def check_free(config: dict[str, Any]) -> None:
+    folder = Path(str(config["output_dir"])).expanduser()
+    if not folder.exists():
+        return
+    if folder.is_dir() and all(path.name == "logs" or path.name.endswith(".draft") for path in folder.iterdir()):
+        return
+    if not config["resume"]:
+        raise InputError("output_dir is not empty. Choose another, or go on with resume=true.", folder)
+    if not (folder / "config.yaml").is_file():
+        raise InputError("output_dir holds files but no run to go on from. Choose another.", folder)

@@ -7,7 +7,7 @@ from dataclasses import fields
 from importlib.metadata import version
 from typing import Any, get_args
 
-from lit_s2s.cli import commands, console, vocabulary
+from lit_s2s.cli import commands, console, exchange, inspection, vocabulary
 from lit_s2s.data import RECORD_TYPES
 from lit_s2s.data.documents import DocumentUnit
 from lit_s2s.decoding.settings import DecodeSettings
@@ -25,6 +25,15 @@ def main() -> None:
     with console.command():
         options = _parser().parse_args(arguments)
         options.run(options)
+
+
+def lightning() -> None:
+    _arguments()
+    with console.command():
+        console.import_lightning_quietly()
+        from lit_s2s.cli.lightning_cli import Cli
+
+        Cli()
 
 
 def _train(arguments: list[str]) -> None:
@@ -57,18 +66,17 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.set_defaults(run=commands.evaluate)
     _add_model(evaluate)
     evaluate.add_argument("file", metavar="FILE", help="a file, folder or glob")
+    evaluate.add_argument("--scores", choices=["csl"], help="count ROUGE and BLEU as the published CSL tables do")
 
-    inspect = subparsers.add_parser("inspect", help="show what is read from a file")
-    inspect.set_defaults(run=commands.inspect)
-    inspect.add_argument("file", metavar="FILE", help="a file, folder or glob")
+    inspect = subparsers.add_parser("inspect", help="show what is read from files, before any training")
+    inspect.set_defaults(run=inspection.inspect)
+    inspect.add_argument("files", nargs="+", metavar="FILE", help="files, folders or globs; several are compared")
     inspect.add_argument("--task", choices=RECORD_TYPES, default="seq2seq")
     inspect.add_argument("--records", action="store_true", help="print the records as JSON lines, and nothing else")
-
-    export = subparsers.add_parser("export", help="write a T5, BART or GPT-2 model for plain transformers")
-    export.set_defaults(run=commands.export)
-    export.add_argument("model", metavar="MODEL", help="a model folder, a run's folder or a checkpoint")
-    export.add_argument("--to", choices=["transformers"], required=True)
-    export.add_argument("--output", required=True, metavar="DIR")
+    inspect.add_argument("--model", help="a hub id or a folder: also show what it would cut, and what it does not know")
+    inspect.add_argument("--max-length", type=_positive, metavar="N", help="in tokens; by default the model's, or 512")
+    inspect.add_argument("--max-target-length", type=_positive, metavar="N", help="by default the model's, or 64")
+    _add_exchange(subparsers)
 
     for subparser in (predict, evaluate, inspect, *_add_tokenizer(subparsers)):
         reading = subparser.add_argument_group("reading, for when detection cannot tell")
@@ -86,6 +94,23 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _add_exchange(subparsers: Any) -> None:
+    export = subparsers.add_parser("export", help="write a model for plain transformers, or as ONNX")
+    export.set_defaults(run=exchange.export)
+    export.add_argument("model", metavar="MODEL", help="a model folder, a run's folder or a checkpoint")
+    export.add_argument("--to", choices=["transformers", "onnx"], required=True)
+
+    take = subparsers.add_parser("import", help="read a fine-tuned UniLM or BERT-CRF of bert_seq2seq or bert4torch")
+    take.set_defaults(run=exchange.take_in)
+    take.add_argument("file", metavar="FILE", help="what save_all_params or save_weights wrote")
+    take.add_argument(
+        "--base", required=True, metavar="MODEL", help="what it was fine-tuned from: a hub id, a folder or a vocab.txt"
+    )
+    take.add_argument("--tags", nargs="+", metavar="TAG", help="of a CRF, in the script's order: O B-LOC I-LOC ...")
+    for parser in (export, take):
+        parser.add_argument("--output", required=True, metavar="DIR")
+
+
 def _add_tokenizer(subparsers: Any) -> list[argparse.ArgumentParser]:
     """Returns the commands that read data."""
     tokenizer = subparsers.add_parser("tokenizer", help="train, trim or extend a vocabulary")
@@ -97,6 +122,7 @@ def _add_tokenizer(subparsers: Any) -> list[argparse.ArgumentParser]:
     train.add_argument("--vocab-size", type=_positive, default=30_000, metavar="N", help="at most")
     for parser in (trim, extend):
         parser.add_argument("model", metavar="MODEL", help="a hub id, or the folder of a model or a tokenizer")
+        parser.add_argument("--pre-tokenize", metavar="FUNCTION", help="if it splits words with one of your own")
     extend.add_argument("words", metavar="WORDS", help="a file with one word on each line")
     for parser in (train, trim):
         parser.add_argument("files", nargs="+", metavar="FILE", help="files, folders or globs")
@@ -112,6 +138,7 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--devices", type=_positive, default=1, metavar="N", help="GPUs, or else CPU processes")
     parser.add_argument("--batch-size", type=_positive, default=32, metavar="N", help="records at once on a device")
     parser.add_argument("--precision", default="32-true", help="32-true, bf16-mixed, or auto for the fastest")
+    parser.add_argument("--pre-tokenize", metavar="FUNCTION", help="of a model that was trained with one of your own")
     decoding = parser.add_argument_group("generation, where it should differ from the model's saved settings")
     for setting in fields(DecodeSettings):
         kind, metavar = (float, "X") if setting.type in (float, float | None) else (int, "N")

@@ -7,7 +7,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
-_GROUPS = ("task", "model", "tokenizer", "experiment")
+_GROUPS = ("task", "model", "tokenizer", "experiment", "trainer", "logger", "sweep")
 _PATHS = ("output_dir", "data_dir", "data.train", "data.val", "data.test", "model.pretrained", "tokenizer.path")
 _QUIET = (
     "hydra.run.dir=.",

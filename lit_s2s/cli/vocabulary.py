@@ -10,7 +10,8 @@ from lit_s2s import hub
 from lit_s2s.cli.commands import reading_options
 from lit_s2s.data import RECORD_TYPES
 from lit_s2s.data.corpus import Corpus
-from lit_s2s.data.files import TextFile, find_files
+from lit_s2s.data.files import DataFile
+from lit_s2s.data.paths import find_files
 from lit_s2s.data.reading import Reader
 from lit_s2s.errors import InputError
 from lit_s2s.storage.atomic import check_new_folder, replacing
@@ -41,7 +42,7 @@ def trim(options: Namespace) -> None:
 def extend(options: Namespace) -> None:
     from lit_s2s.tokenization import revision
 
-    words = [line.strip() for line in TextFile.open(Path(options.words).expanduser()).lines if line.strip()]
+    words = [line.strip() for line in DataFile(Path(options.words).expanduser()).lines() if line.strip()]
     if not words:
         raise InputError("there are no words in it. Give one on each line.", options.words)
     _revise(options, lambda tokenizer: revision.extend(tokenizer, words))
@@ -51,7 +52,7 @@ def _revise(options: Namespace, change: "Callable[[Tokenizer], Revision]") -> No
     from lit_s2s.tokenization.loading import load_tokenizer, save_tokenizer
 
     output = check_new_folder(options.output)
-    before = load_tokenizer(options.model)
+    before = load_tokenizer(options.model, pre_tokenize=options.pre_tokenize)
     revision = change(before)
     if not Path(options.model).expanduser().is_file() and hub.read_config(hub.locate(options.model)):
         from lit_s2s.storage.pretrained import Pretrained

@@ -1,13 +1,13 @@
 """Column files: one token and its tag on each line, and a blank line between sentences."""
 
-import csv
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from lit_s2s.data.files import TextFile
+from lit_s2s.data.delimited import split_rows
+from lit_s2s.data.files import DataFile
 from lit_s2s.data.record import Format, Request, Row
 from lit_s2s.data.tags import TagReader, parse_tag
 from lit_s2s.errors import InputError
@@ -20,11 +20,12 @@ class Line(NamedTuple):
     cells: list[str]  # none on a line that ends a sentence
 
 
-def _lines(file: TextFile, limit: int | None = None) -> list[Line]:
+def _lines(file: DataFile, lines: Sequence[str]) -> list[Line]:
     if file.suffix == ".csv":
-        rows = csv.reader(file.lines[:limit])
-        return [Line(rows.line_num, cells if "".join(cells).strip() else []) for cells in rows]
-    return [Line(number, _cells(line)) for number, line in enumerate(file.lines[:limit], 1)]
+        delimiter = max(",;\t", key=lambda mark: sum(mark in line for line in lines[:200]))
+        rows = split_rows(file, lines, delimiter, strict=False)
+        return [Line(number, cells if "".join(cells).strip() else []) for number, cells in rows]
+    return [Line(number, _cells(line)) for number, line in enumerate(lines, 1)]
 
 
 def _cells(line: str) -> list[str]:
@@ -38,8 +39,8 @@ def _cells(line: str) -> list[str]:
     return [" ", *cells] if line.startswith(" ") and len(cells) == 1 else cells
 
 
-def _is_columns(file: TextFile, request: Request) -> bool:
-    rows = [cells for _, cells in _lines(file, 2000) if cells and not cells[0].startswith("#")]
+def _is_columns(file: DataFile, request: Request) -> bool:
+    rows = [cells for _, cells in _lines(file, file.first_lines[:2000]) if cells and not cells[0].startswith("#")]
     widths = Counter(len(cells) for cells in rows if len(cells) > 1 and not re.search(r"^[\[{]| ", cells[-1]))
     if max(widths.values(), default=0) <= len(rows) / 2:
         return False
@@ -53,7 +54,7 @@ def _is_columns(file: TextFile, request: Request) -> bool:
     return marked > 0.8 * len(rows) or (few_tags and latin_after_chinese > 0.8 * len(rows))
 
 
-def _read(file: TextFile, request: Request) -> Iterator[Row]:
+def _read(file: DataFile, request: Request) -> Iterator[Row]:
     lines = _token_lines(file, request)
     rows = [line.cells for line in lines if line.cells]
     if not rows:
@@ -80,9 +81,10 @@ def _read(file: TextFile, request: Request) -> Iterator[Row]:
             yield Row({"text": text, "entities": entities}, file.at(numbers[0]), by_role=True)
 
 
-def _token_lines(file: TextFile, request: Request) -> list[Line]:
+def _token_lines(file: DataFile, request: Request) -> list[Line]:
     """Every line but comments and a header, each checked for its number of columns."""
-    lines = _lines(file)
+    texts = file.text().removesuffix("\n").split("\n")
+    lines = _lines(file, texts)
     plain = [line.cells for line in lines if line.cells and not line.cells[0].startswith("#")]
     widths = Counter(len(cells) for cells in plain if len(cells) > 1)
     width = widths.most_common(1)[0][0] if widths else 2
@@ -94,7 +96,7 @@ def _token_lines(file: TextFile, request: Request) -> list[Line]:
                 continue
         elif number == 1 and len(cells) > 1 and len(request.match(cells)) > 1 and not parse_tag(cells[-1]):
             continue
-        if len(cells) == width - 1 and file.lines[number - 1].startswith(" "):
+        if len(cells) == width - 1 and texts[number - 1].startswith(" "):
             cells = [" ", *cells]
         if cells and len(cells) != width:
             raise InputError(
@@ -106,7 +108,7 @@ def _token_lines(file: TextFile, request: Request) -> list[Line]:
     return kept
 
 
-def _columns(rows: list[list[str]], request: Request, file: TextFile) -> tuple[int, int]:
+def _columns(rows: list[list[str]], request: Request, file: DataFile) -> tuple[int, int]:
     """Tokens are first, or second after a column of numbers. Tags are in the last column that looks like tags."""
     width = len(rows[0])
     token = int(width > 2 and all(cells[0].isdigit() for cells in rows))

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lit_s2s.data.documents import PIECE_CHARACTERS, Piece, split_documents
-from lit_s2s.data.files import TextFile, find_files
-from lit_s2s.data.json_files import json_line_rows
+from lit_s2s.data.paths import find_files
 from lit_s2s.data.reading import Data, Reader, as_paths
 from lit_s2s.data.record import Record
 from lit_s2s.disk_cache import fingerprint
@@ -15,7 +14,7 @@ from lit_s2s.errors import InputError
 
 
 class Corpus:
-    """The documents of some files, dicts or records. Plain text and JSON lines are never held whole."""
+    """The documents of some files, dicts or records. No file is held whole whose format can be streamed."""
 
     def __init__(self, data: Data, reader: Reader[Any]) -> None:
         self.reader = reader
@@ -48,15 +47,11 @@ class Corpus:
 
     def _read(self, path: Path) -> Iterator[Piece]:
         reader = self.reader
-        head = TextFile.open(path, reader.encoding, head_only=True)
-        kind = reader.format_of(head, labelled=True)
-        if kind == "text" and len(reader.record_type.roles) == 1:
-            yield from split_documents(head.stream(PIECE_CHARACTERS), str(path), reader.document)
-        elif kind == "jsonl":
-            rows = json_line_rows(head, head.stream(), reader.request(labelled=True))
-            yield from self._pieces_of(reader.records(rows, labelled=True))
+        file = reader.open(path)
+        if reader.format_of(file, labelled=True) == "text" and len(reader.record_type.roles) == 1:
+            yield from split_documents(file.stream(PIECE_CHARACTERS), str(path), reader.document)
         else:
-            yield from self._pieces_of(reader.read(path))
+            yield from self._pieces_of(reader.records(reader.rows(file, labelled=True), labelled=True))
 
     @staticmethod
     def _pieces_of(records: Iterable[Record]) -> Iterator[Piece]:

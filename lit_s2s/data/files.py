@@ -1,24 +1,23 @@
-"""Finds the files that a path names and decodes them."""
+"""A data file, unpacked and decoded."""
 
 import bz2
 import codecs
-import glob
 import gzip
 import io
 import lzma
-import os
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from lit_s2s.data import limits
 from lit_s2s.errors import InputError, Place
 
-_HEAD_BYTES = 1 << 20
+_HEAD = 1 << 18  # bytes or characters
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 _COMPRESSED: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"\xfd7zXZ": lzma.open, b"BZh91AY": bz2.open}
 _MARKS = (
@@ -28,52 +27,75 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8"),
 )
-_BINARY = {b"PK\x03\x04": "a zip archive or an Excel workbook", b"PAR1": "Parquet", b"\xd0\xcf\x11\xe0": "Excel"}
+_BINARY = {b"PK\x03\x04": "xlsx", b"PAR1\x15": "parquet"}
 
 
-@dataclass
-class TextFile:
-    path: Path
-    text: str  # every line ends in "\n", whatever the file had
-    encoding: str
+class DataFile:
+    """Opening one reads just enough to tell its encoding and format. It can be read any number of times."""
 
-    @classmethod
-    def open(cls, path: Path, encoding: str | None = None, *, head_only: bool = False) -> "TextFile":
-        """With ``head_only``, just enough to tell encoding and format; ``stream`` then gives the lines."""
-        with _binary(path) as file:
-            content = file.read(_HEAD_BYTES if head_only else -1)
-        if content[:4] in _BINARY:
-            raise InputError(f"this is {_BINARY[content[:4]]}. Save it as CSV or JSON lines.", path)
-        is_cut = head_only and len(content) == _HEAD_BYTES
-        encoding = encoding or _detect_encoding(content)
+    def __init__(self, path: Path, encoding: str | None = None) -> None:
+        self.path = path
+        self._piped: bytes | None = None
+        if not path.is_file():
+            with self.unpacked() as pipe:
+                self._piped = pipe.read()
+        with self.unpacked() as file:
+            start = file.read(_HEAD)
+        if start.startswith(b"\xd0\xcf\x11\xe0"):
+            raise InputError("this is an old or password-protected Excel file. Save it as plain .xlsx or CSV.", path)
+        self.binary_format: str | None = next((name for mark, name in _BINARY.items() if start.startswith(mark)), None)
+        self.encoding = "" if self.binary_format else encoding or self._detect_encoding(start)
+        self.head = ""  # the first lines, each ending in "\n" whatever the file has
+        if not self.binary_format:
+            try:
+                self._has_doubled_ends = "\r\r\n" in start.decode(self.encoding, errors="replace")
+            except (LookupError, UnicodeError):
+                raise InputError(f"There is no encoding {encoding!r}. Set it to utf-8, gbk or big5.") from None
+            self.head = self._read(_HEAD)
+
+    @contextmanager
+    def unpacked(self) -> Iterator[Any]:
         try:
-            text = codecs.getincrementaldecoder(encoding)().decode(content, final=not is_cut)
-        except LookupError:
-            raise InputError(f"There is no encoding {encoding!r}. Set data.encoding to utf-8, gbk or big5.") from None
-        except UnicodeDecodeError as error:
-            line = content[: error.start].decode(encoding, errors="replace").count("\n") + 1
-            raise _undecodable(content[error.start], encoding, Place(str(path), line)) from None
-        if "\0" in text:
-            raise InputError(
-                "this line holds a NUL byte, so the file is not plain text. Save it as UTF-8.",
-                Place(str(path), text.count("\n", 0, text.index("\0")) + 1),
-            )
-        return cls(path, re.sub("\r+\n|\r", "\n", text.removeprefix("\ufeff")), encoding)
+            with self.path.open("rb") if self._piped is None else io.BufferedReader(io.BytesIO(self._piped)) as file:
+                yield next((open_(file) for mark, open_ in _COMPRESSED.items() if file.peek(7).startswith(mark)), file)
+        except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+            raise InputError(f"cannot be read ({error}). Check that it is whole and readable.", self.path) from None
 
-    def stream(self, longest: int = -1) -> Iterator[str]:
-        """The file's lines with their ends, read as they are needed. A longer line comes in several parts."""
-        with _binary(self.path) as file, io.TextIOWrapper(file, self.encoding, "surrogateescape") as text:
+    def stream(self, longest: int) -> Iterator[str]:
+        """The lines with their ends, read as they are needed. A longer line comes in several parts."""
+        if self.binary_format:
+            raise InputError(f"this is {self.binary_format}, not text. Leave out data.format (--format).", self.path)
+        newline = "\n" if self._has_doubled_ends else None  # not splitlines(): U+2028 and form feeds are text
+        with self.unpacked() as file, io.TextIOWrapper(file, self.encoding, "surrogateescape", newline) as text:
             number = 1
-            for index, line in enumerate(iter(lambda: text.readline(longest), "")):
-                if fault := _NOT_TEXT.search(line):
-                    raise _undecodable(ord(fault[0]) & 0xFF, self.encoding, self.at(number))
-                number += line.endswith("\n")
-                yield line if index else line.removeprefix("\ufeff")
+            try:
+                for index, line in enumerate(iter(lambda: text.readline(longest), "")):
+                    if fault := _NOT_TEXT.search(line):
+                        raise self._undecodable(ord(fault[0]) & 0xFF, number)
+                    number += line.endswith("\n")
+                    line = line if index else line.removeprefix("\ufeff")
+                    yield line.rstrip("\r\n") + "\n" if newline and line.endswith("\n") else line
+            except UnicodeError as error:  # UTF-16 has faults that cannot be escaped
+                raise InputError(
+                    f"from here on this is not valid {self.encoding} text ({getattr(error, 'reason', error)}). "
+                    "Check that it is whole, or name its encoding with data.encoding (--encoding).",
+                    self.at(number),
+                ) from None
+
+    def lines(self) -> Iterator[str]:
+        for number, line in enumerate(self.stream(limits.RECORD_CHARACTERS + 2), 1):
+            if len(line) > limits.RECORD_CHARACTERS + 1:
+                raise limits.too_long(self.at(number))
+            yield line.removesuffix("\n")
 
     @cached_property
-    def lines(self) -> list[str]:
-        # Not splitlines(): U+2028 and form feeds are text.
-        return self.text.removesuffix("\n").split("\n") if self.text else []
+    def first_lines(self) -> list[str]:
+        return self.head.removesuffix("\n").split("\n") if self.head else []
+
+    def text(self) -> str:
+        if len(text := self._read(limits.WHOLE_FILE_BYTES)) > limits.WHOLE_FILE_BYTES:
+            raise limits.too_large(self.path)
+        return text
 
     @property
     def suffix(self) -> str:
@@ -82,69 +104,41 @@ class TextFile:
     def at(self, line: int | None = None) -> Place:
         return Place(str(self.path), line)
 
+    def _read(self, enough: int) -> str:
+        parts, size = [], 0
+        for part in self.stream(limits.RECORD_CHARACTERS):
+            parts.append(part)
+            if (size := size + len(part)) > enough:
+                break
+        return "".join(parts)
 
-def find_files(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
-    """Every file that the given files, folders and globs name, in a fixed order."""
-    files: list[Path] = []
-    for name in paths:
-        path = Path(name).expanduser()
-        if any(len(os.fsencode(part)) > 255 for part in path.parts):
-            raise InputError(f"{str(name)[:30]}... is no path. Give texts as dicts, such as {{'text': ...}}.")
-        matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
-        if not matches:
-            raise InputError(f"there is no such file or folder. Check the path; it is relative to {Path.cwd()}.", path)
-        for match in matches:
-            files += _files_under(match) if match.is_dir() else [match]
-    return list(dict.fromkeys(files))
-
-
-def _files_under(folder: Path) -> list[Path]:
-    files = [
-        path
-        for path in sorted(folder.rglob("*"))
-        if path.is_file()
-        and not any(
-            part.startswith((".", "__MACOSX", "__pycache__", "README", "LICENSE"))
-            for part in path.relative_to(folder).parts
+    def _undecodable(self, byte: int, line: int) -> InputError:
+        if not byte:
+            return InputError("this line holds a NUL byte, so it is not plain text. Save it as UTF-8.", self.at(line))
+        return InputError(
+            f"byte 0x{byte:02x} is not valid {self.encoding} text. Repair the line, or name the file's encoding with "
+            "data.encoding (--encoding), such as gbk, big5 or cp1252.",
+            self.at(line),
         )
-    ]
-    if not files:
-        raise InputError("this folder holds no data files. Name a file, or a folder of them.", folder)
-    return files
 
-
-@contextmanager
-def _binary(path: Path) -> Iterator[Any]:
-    try:
-        with path.open("rb") as file:
-            yield next((opener(file) for mark, opener in _COMPRESSED.items() if file.peek(7).startswith(mark)), file)
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-        raise InputError(f"cannot be read ({error}). Check that it is whole and readable.", path) from None
-
-
-def _undecodable(byte: int, encoding: str, place: Place) -> InputError:
-    return InputError(
-        f"byte 0x{byte:02x} is not valid {encoding} text. Repair the line, or name the file's encoding with "
-        "data.encoding (--encoding), such as gbk, big5 or cp1252.",
-        place,
-    )
-
-
-def _detect_encoding(content: bytes) -> str:
-    """UTF-8 unless there is evidence against it, so that a damaged file is refused rather than misread."""
-    for mark, encoding in _MARKS:
-        if content.startswith(mark):
-            return encoding
-    head = content[:65536]
-    for encoding in ("utf-16-le", "utf-16-be") if b"\0" in head else ():
-        if re.search("[\r\n]", text := head.decode(encoding, errors="replace")) and "\0" not in text:
-            return encoding
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(content)
-    except UnicodeDecodeError:
-        if _looks_like_gbk(content):
-            return "gb18030"
-    return "utf-8"
+    def _detect_encoding(self, start: bytes) -> str:
+        """UTF-8 unless there is evidence against it, so that a damaged file is refused rather than misread."""
+        for mark, encoding in _MARKS:
+            if start.startswith(mark):
+                return encoding
+        for encoding in ("utf-16-le", "utf-16-be") if b"\0" in start else ():
+            if re.search("[\r\n]", text := start.decode(encoding, errors="replace")) and "\0" not in text:
+                return encoding
+        with self.unpacked() as file:  # the first Chinese may come late
+            parts = islice(iter(lambda: file.read(_HEAD), b""), 256)
+            sample = next((part for part in parts if not part.isascii()), b"")
+            sample += file.read(_HEAD)
+        try:
+            codecs.getincrementaldecoder("utf-8")().decode(sample)
+        except UnicodeDecodeError:
+            if _looks_like_gbk(sample):
+                return "gb18030"
+        return "utf-8"
 
 
 def _looks_like_gbk(content: bytes) -> bool:

@@ -2,10 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-from lit_s2s.data.files import TextFile
+from lit_s2s.data.files import DataFile
 from lit_s2s.data.record import Format, Request, Row, brief
 from lit_s2s.errors import InputError, Place
 
@@ -13,21 +13,17 @@ _OPENING = re.compile(r'\s*(\[\s*)?\{\s*["}]')
 _GAP = re.compile(r"[\s,]*")
 
 
-def _is_json(file: TextFile, request: Request) -> bool:
-    return file.suffix in (".json", ".jsonl", ".ndjson") or bool(_OPENING.match(file.text))
+def _is_json(file: DataFile, request: Request) -> bool:
+    return file.suffix in (".json", ".jsonl", ".ndjson") or bool(_OPENING.match(file.head))
 
 
-def _is_json_lines(file: TextFile, request: Request) -> bool:
-    first = file.text.lstrip().partition("\n")[0].rstrip()
-    return _is_json(file, request) and first.startswith("{") and first.endswith("}")
+def _is_json_lines(file: DataFile, request: Request) -> bool:
+    first = file.head.lstrip().partition("\n")[0].rstrip()
+    return _is_json(file, request) and first.startswith("{") and first.endswith(("}", "},"))
 
 
-def _read_lines(file: TextFile, request: Request) -> Iterator[Row]:
-    return json_line_rows(file, file.lines, request)
-
-
-def json_line_rows(file: TextFile, lines: Iterable[str], request: Request) -> Iterator[Row]:
-    for number, line in enumerate(lines, 1):
+def _read_lines(file: DataFile, request: Request) -> Iterator[Row]:
+    for number, line in enumerate(file.lines(), 1):
         if line := line.lstrip("\ufeff").strip():  # files joined with cat keep their byte order marks
             value, end = _decode(file, line, 0, number)
             if line[end:].strip(" ,"):
@@ -35,15 +31,15 @@ def json_line_rows(file: TextFile, lines: Iterable[str], request: Request) -> It
             yield from _rows(value, file.at(number), request)
 
 
-def _read_document(file: TextFile, request: Request) -> Iterator[Row]:
+def _read_document(file: DataFile, request: Request) -> Iterator[Row]:
     """An array of objects, or objects one after another; decoded one by one so that each knows its line."""
-    text = file.text.rstrip()
+    text = file.text().rstrip()
     position = _skip_gap(text, 0)
     in_array = text.startswith("[", position)
     position += in_array
     line, counted = 1, 0
     while (position := _skip_gap(text, position)) < len(text):
-        if in_array and text[position:] == "]":
+        if in_array and position == len(text) - 1 and text[position] == "]":
             return
         line, counted = line + text.count("\n", counted, position), position
         value, position = _decode(file, text, position, 1)
@@ -57,7 +53,7 @@ def _skip_gap(text: str, position: int) -> int:
     return gap.end() if gap else position
 
 
-def _decode(file: TextFile, text: str, position: int, first_line: int) -> tuple[Any, int]:
+def _decode(file: DataFile, text: str, position: int, first_line: int) -> tuple[Any, int]:
     try:
         return json.JSONDecoder(strict=False).raw_decode(text, position)
     except json.JSONDecodeError as error:

@@ -1,20 +1,19 @@
 """The record of entity recognition."""
 
-import ast
-import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Any, ClassVar, Self
 
+from lit_s2s.data.binary_tables import BINARY_FORMATS
 from lit_s2s.data.columns import COLUMNS
+from lit_s2s.data.delimited import DELIMITED_FORMATS
 from lit_s2s.data.demo import bulletins
 from lit_s2s.data.json_files import JSON_FORMATS
 from lit_s2s.data.plain import TEXT
-from lit_s2s.data.record import Record, Request, Row, as_text, brief, take_roles
+from lit_s2s.data.record import Record, Request, Row, as_text, brief, decoded, take_roles
 from lit_s2s.data.spans import read_spans
-from lit_s2s.data.tables import TABLE_FORMATS
 from lit_s2s.data.tags import Entity, TagReader, join_tokens
 from lit_s2s.errors import InputError, Place
 
@@ -28,16 +27,18 @@ class Document(Record):
     entities: list[Entity] | None
 
     task = "ner"
+    when_too_long = "read in windows"
     roles: ClassVar = {"text": tuple(_TEXTS.split()), "entities": tuple(_ENTITIES.split())}
-    formats: ClassVar = {**JSON_FORMATS, "columns": COLUMNS, **TABLE_FORMATS, "text": TEXT}
+    formats: ClassVar = {**BINARY_FORMATS, **JSON_FORMATS, "columns": COLUMNS, **DELIMITED_FORMATS, "text": TEXT}
 
     @classmethod
     def parse_all(cls, rows: Iterable[Row], request: Request) -> Iterator[Self]:
-        """Tags are read in one style, which takes all of them to tell."""
-        rows = list(rows)
-        fields = (row.fields.get(request.match(list(row.fields)).get("entities", "")) for row in rows)
-        tags = TagReader((str(tag) for value in fields for tag in _as_tags(_decoded(value))), request.notices)
-        return (record for row in rows if (record := cls.parse(row, request, tags)) is not None)
+        """Tags are read in one style, which takes many of them to tell."""
+        rest = iter(rows)
+        sample = list(islice(rest, 5000 * request.labelled))
+        fields = (row.fields.get(request.match(list(row.fields)).get("entities", "")) for row in sample)
+        tags = TagReader((str(tag) for value in fields for tag in _as_tags(decoded(value))), request.notices)
+        return (record for row in chain(sample, rest) if (record := cls.parse(row, request, tags)) is not None)
 
     @classmethod
     def parse(cls, row: Row, request: Request, tags: TagReader | None = None) -> Self | None:
@@ -45,7 +46,7 @@ class Document(Record):
         if "annotation_id" in row.fields:  # Label Studio's minimal export leaves out an empty list of entities
             row = Row({"label": [], **row.fields}, place)
         values, extra = take_roles(row, request, ["text", "entities"] if request.labelled else ["text"])
-        source, labels = values["text"], _decoded(values.get("entities"))
+        source, labels = values["text"], decoded(values.get("entities"))
         if isinstance(source, Mapping):  # Label Studio keeps the task's own fields under "data"
             source = take_roles(Row(dict(source), place), request, ["text"])[0]["text"]
             if isinstance(labels, list) and all(
@@ -59,7 +60,7 @@ class Document(Record):
             return cls(text, None, place=place, extra=extra)
 
         if names := _as_tags(labels):
-            tokens = _decoded(extra.get("tokens", source))
+            tokens = decoded(extra.get("tokens", source))
             text, found = _from_tags(tokens, names, place, tags or TagReader(map(str, names), request.notices))
         else:
             text = as_text("" if source == [] else source, "text", place)
@@ -92,15 +93,6 @@ def _tokens(values: Sequence[Any], place: Place) -> tuple[list[str], bool]:
     """The tokens, and whether they are single characters."""
     tokens = [as_text(value, "token", place) for value in values]
     return tokens, all(len(token) == 1 for token in tokens)
-
-
-def _decoded(value: Any) -> Any:
-    """A list or dict that a table holds in one cell, as JSON or as Python prints it."""
-    if isinstance(value, str) and value[:1] + value[-1:] in ("[]", "{}"):
-        for decode in (json.loads, ast.literal_eval):
-            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                return decode(value)
-    return value
 
 
 def _as_tags(labels: Any) -> list[Any]:

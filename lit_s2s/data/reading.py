@@ -2,13 +2,15 @@
 
 import os
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
 from lit_s2s.data.documents import DocumentUnit
-from lit_s2s.data.files import TextFile, find_files
+from lit_s2s.data.files import DataFile
+from lit_s2s.data.limits import check_record
+from lit_s2s.data.paths import find_files
 from lit_s2s.data.plain import partner
 from lit_s2s.data.record import Record, Request, Row, brief
 from lit_s2s.errors import InputError, Notices, Place, suggest
@@ -27,6 +29,7 @@ class Reader(Generic[R]):
     encoding: str | None = None
     fields: Mapping[str, str | int] | None = None
     document: DocumentUnit = "line"
+    pipes: dict[Path, DataFile] = field(default_factory=dict)  # kept, because they cannot be read again
     notices: Notices = field(default_factory=Notices, init=False)
     found: dict[str, str] = field(default_factory=dict, init=False)  # file -> its format and encoding
 
@@ -41,15 +44,22 @@ class Reader(Generic[R]):
 
     def read(self, data: Data, *, labelled: bool = True) -> list[R]:
         """Records from a file, folder or glob, a list of those, or a sequence of dicts."""
+        return list(self.stream(data, labelled=labelled))
+
+    def stream(self, data: Data, *, labelled: bool = True) -> Iterator[R]:
+        records: Iterable[R]
         if names := as_paths(data):
-            records = list(self.records(self._file_rows(find_files(names), labelled), labelled=labelled))
+            records = self.records(self._file_rows(find_files(names), labelled), labelled=labelled)
         else:
             records = self.parse(cast(Sequence[Any], data), labelled=labelled)
-        if labelled and not records:
+        is_empty = True
+        for record in records:
+            is_empty = False
+            yield record
+        if labelled and is_empty:
             skipped = "".join(f" ({what}: {count:,})" for what, count in self.notices.counts.items())
             where = ", ".join(map(str, names)) or "the data"
             raise InputError(f"there are no records in it{skipped}. Give at least one labelled record.", where)
-        return records
 
     def parse(self, items: Sequence[Any], *, labelled: bool) -> list[R]:
         """Records from dicts, or from bare input texts."""
@@ -67,9 +77,9 @@ class Reader(Generic[R]):
         return self.record_type.parse_all(rows, self.request(labelled=labelled))
 
     def has_labels(self, items: Sequence[Any]) -> bool:
-        """Whether the first of these is a dict with a field for every role."""
-        request = self.request(labelled=True)
-        return isinstance(items[0], Mapping) and len(request.match(list(items[0]))) == len(request.roles)
+        """Whether the first of these is a dict with a field for the answer."""
+        answer = list(self.record_type.roles)[-1]
+        return isinstance(items[0], Mapping) and answer in self.request(labelled=True).match(list(items[0]))
 
     def is_unlabelled(self, path: str) -> bool:
         """Whether no record of these files has more than an input and an id, as in a blind test set."""
@@ -83,9 +93,9 @@ class Reader(Generic[R]):
         return replace(self)
 
     def request(self, *, labelled: bool) -> Request:
-        return Request(self.record_type.roles, self.fields or {}, labelled, self.encoding, self.document, self.notices)
+        return Request(self.record_type, self.fields or {}, labelled, self.encoding, self.document, self.notices)
 
-    def format_of(self, file: TextFile, *, labelled: bool) -> str:
+    def format_of(self, file: DataFile, *, labelled: bool) -> str:
         request, formats = self.request(labelled=labelled), self.record_type.formats
         return self.format or next(name for name, kind in formats.items() if kind.recognises(file, request))
 
@@ -94,12 +104,20 @@ class Reader(Generic[R]):
         targets = {partner(path) for path in paths} if "parallel" in self.record_type.formats else set()
         return [path for path in paths if path not in targets]
 
+    def open(self, path: Path) -> DataFile:
+        file = self.pipes.get(path) or DataFile(path, self.encoding)
+        return file if path.is_file() else self.pipes.setdefault(path, file)
+
+    def rows(self, file: DataFile, *, labelled: bool) -> Iterator[Row]:
+        name = self.format_of(file, labelled=labelled)
+        self.found[str(file.path)] = ", ".join(filter(None, (name, file.encoding)))
+        for row in self.record_type.formats[name].rows(file, self.request(labelled=labelled)):
+            if not row.by_role:
+                check_record(row.fields, row.place)
+            yield row
+
     def _file_rows(self, paths: list[Path], labelled: bool) -> Iterator[Row]:
-        for path in self.without_targets(paths):
-            file = TextFile.open(path, self.encoding)
-            name = self.format_of(file, labelled=labelled)
-            self.found[str(path)] = f"{name}, {file.encoding}"
-            yield from self.record_type.formats[name].rows(file, self.request(labelled=labelled))
+        return (row for path in self.without_targets(paths) for row in self.rows(self.open(path), labelled=labelled))
 
 
 def as_paths(data: Data) -> list[str | os.PathLike[str]]:

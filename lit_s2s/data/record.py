@@ -1,13 +1,15 @@
 """What every task's record type provides."""
 
+import ast
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self
 
 from lit_s2s.data.documents import DocumentUnit
-from lit_s2s.data.files import TextFile
+from lit_s2s.data.files import DataFile
 from lit_s2s.errors import InputError, Notices, Place
 
 
@@ -23,12 +25,16 @@ class Row(NamedTuple):
 class Request:
     """What a reader is asked for, and where it counts what it had to repair."""
 
-    roles: Mapping[str, Sequence[str]]  # role -> its usual field names, the likeliest first; the input role leads
+    record_type: "type[Record]"
     chosen: Mapping[str, str | int]  # role -> the field name or column number that the user set
     labelled: bool
     encoding: str | None
     document: DocumentUnit
     notices: Notices
+
+    @property
+    def roles(self) -> Mapping[str, Sequence[str]]:
+        return self.record_type.roles
 
     def match(self, names: Sequence[str]) -> dict[str, str]:
         """The field that plays each role, for the roles that these names can fill."""
@@ -46,8 +52,8 @@ class Request:
 
 
 class Format(NamedTuple):
-    recognises: Callable[[TextFile, Request], bool]
-    rows: Callable[[TextFile, Request], Iterator[Row]]
+    recognises: Callable[[DataFile, Request], bool]
+    rows: Callable[[DataFile, Request], Iterator[Row]]
 
 
 @dataclass(kw_only=True)
@@ -56,9 +62,10 @@ class Record(ABC):
     extra: dict[str, Any] = field(default_factory=dict)  # the other fields, which predictions pass through
 
     task: ClassVar[str]
-    roles: ClassVar[dict[str, tuple[str, ...]]]
+    roles: ClassVar[dict[str, tuple[str, ...]]]  # each with its usual field names; the input first, the answer last
     formats: ClassVar[dict[str, Format]]  # in the order that detection tries them
     demo_data: ClassVar[str] = "generated data"
+    when_too_long: ClassVar[str] = "cut"
 
     @classmethod
     @abstractmethod
@@ -75,6 +82,11 @@ class Record(ABC):
         """Generated training and validation records that share no input."""
 
     @classmethod
+    def arrange(cls, columns: list[list[str]], *, labelled: bool) -> list[str]:
+        """The roles of the columns of a table with no header, from a sample of each. By default, in order."""
+        return list(cls.roles)
+
+    @classmethod
     def summarize(cls, records: Sequence[Self]) -> list[str]:
         """What ``inspect`` should say of these records beyond their lengths."""
         return []
@@ -86,9 +98,14 @@ class Record(ABC):
     def texts(self) -> dict[str, str]:
         """Every text that a tokenizer will see, by role, the input first."""
 
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The texts that a model is given."""
+        return (next(iter(self.texts().values())),)
+
     def prompt(self) -> str:
         """An input to show a demo's model on."""
-        return next(iter(self.texts().values()))
+        return self.inputs[0]
 
 
 def take_roles(row: Row, request: Request, needed: Sequence[str]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -125,6 +142,15 @@ def as_text(value: Any, role: str, place: Place) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise InputError(f"the {role} is {brief(value)}, not text. Give one string.", place)
     return str(value)
+
+
+def decoded(value: Any) -> Any:
+    """A list or dict that a table holds in one cell, as JSON or as Python prints it."""
+    if isinstance(value, str) and value[:1] + value[-1:] in ("[]", "{}"):
+        for decode in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return decode(value)
+    return value
 
 
 def brief(value: Any) -> str:

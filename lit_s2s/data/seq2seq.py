@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
+from lit_s2s.data.binary_tables import BINARY_FORMATS
+from lit_s2s.data.delimited import DELIMITED_FORMATS
 from lit_s2s.data.demo import numbers
 from lit_s2s.data.json_files import JSON_FORMATS
 from lit_s2s.data.plain import PARALLEL, TEXT
 from lit_s2s.data.record import Record, Request, Row, as_text, take_roles
-from lit_s2s.data.tables import TABLE_FORMATS
 
 _SOURCES = (
     "source src source_text src_text input input_text inputs instruction prompt question query article document "
@@ -26,7 +27,7 @@ class Pair(Record):
 
     task = "seq2seq"
     roles: ClassVar = {"source": tuple(_SOURCES.split()), "target": tuple(_TARGETS.split())}
-    formats: ClassVar = {**JSON_FORMATS, "parallel": PARALLEL, **TABLE_FORMATS, "text": TEXT}
+    formats: ClassVar = {**BINARY_FORMATS, **JSON_FORMATS, "parallel": PARALLEL, **DELIMITED_FORMATS, "text": TEXT}
 
     @classmethod
     def parse(cls, row: Row, request: Request) -> Self | None:

@@ -1,84 +1,43 @@
-"""TSV and CSV, with or without a header."""
+"""Rows of cells to named fields: finds a table's header, or else names its columns."""
 
-import csv
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
-from lit_s2s.data.files import TextFile
-from lit_s2s.data.record import Format, Request, Row
+from lit_s2s.data.files import DataFile
+from lit_s2s.data.record import Request, Row
 from lit_s2s.errors import InputError
 
-Table = list[tuple[int, list[str]]]  # line number, cells
+Cells = tuple[int, list[str]]  # a line number, and the row that starts there
+Table = list[Cells]
 
-_HEADER_SEARCH = 10  # rows; a title or a note may stand above the header
-_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
-_SEPARATOR_HINT = re.compile(r"sep=(.)\n")  # Excel's
-
-
-def _is_tsv(file: TextFile, request: Request) -> bool:
-    sample = [line for line in file.lines[:200] if line.strip()]
-    return file.suffix == ".tsv" or sum("\t" in line.strip(" ") for line in sample) > len(sample) / 2
+HEADER_SEARCH = 10  # rows; a title or a note may stand above the header
+_SAMPLE = 1000  # rows
 
 
-def _is_csv(file: TextFile, request: Request) -> bool:
-    return file.suffix == ".csv" or len(request.match(re.split("[,;]", file.text.partition("\n")[0]))) > 1
-
-
-def _read_tsv(file: TextFile, request: Request) -> Iterator[Row]:
-    # Hand-made TSV has bare quotes; spreadsheets quote cells. Quotes are syntax only if every one of them is.
-    table = [(number, line.split("\t")) for number, line in enumerate(file.lines, 1)]
-    if '"' in file.text and '"' not in re.sub(f"(?<![^\t\n]){_QUOTED.pattern}(?![^\t\n])", "", file.text):
-        table = _split(file, "\t")
-    return _rows(file, table, request)
-
-
-def _read_csv(file: TextFile, request: Request) -> Iterator[Row]:
-    if hint := _SEPARATOR_HINT.match(file.text):
-        return _rows(file, _split(file, hint[1])[1:], request)
-    sample = [line for line in _QUOTED.sub("", file.text[:200_000]).split("\n") if line.strip()][:200]
-
-    def evidence(delimiter: str) -> tuple[bool, int]:
-        widths = [line.count(delimiter) for line in sample if delimiter in line]
-        named = any(request.match(line.split(delimiter)) for line in sample[:_HEADER_SEARCH] if delimiter in line)
-        return named, max(map(widths.count, widths), default=0)
-
-    return _rows(file, _split(file, max(",;|", key=evidence)), request)
-
-
-def _split(file: TextFile, delimiter: str) -> Table:
-    csv.field_size_limit(max(csv.field_size_limit(), len(file.text)))
-    reader = csv.reader((line + "\n" for line in file.lines), delimiter=delimiter, strict=True, skipinitialspace=True)
-    table: Table = []
-    line = 1
-    try:
-        for cells in reader:
-            table.append((line, cells))
-            line = reader.line_num + 1
-    except csv.Error:
-        raise InputError(
-            'a quote opens in this row and does not close at the end of its cell. Write a quote inside a cell as "".',
-            file.at(line),
-        ) from None
-    return table
-
-
-def _rows(file: TextFile, table: Table, request: Request) -> Iterator[Row]:
-    whole = [(line, [cell.strip() for cell in cells]) for line, cells in table]
-    table = [(line, cells) for line, cells in whole if any(cells)]
-    if not table:
+def table_rows(file: DataFile, rows: Iterable[Cells], request: Request) -> Iterator[Row]:
+    rest = ((line, [cell.strip().lstrip("\ufeff") for cell in cells]) for line, cells in rows)
+    start, sample = [], []
+    for row in rest:
+        start.append(row)
+        sample += [row] * any(row[1])
+        if len(sample) == _SAMPLE:
+            break
+    if not sample:
         return
-    header = _find_header(table, request)
+    header = find_header(sample, request)
     if header is None:
-        names = _name_columns(file, table, request)
+        names, first = _name_columns(file, sample, request), sample[0][0]
     else:
-        names = [name or str(number) for number, name in enumerate(_trim(table[header][1]), 1)]
+        line, cells = sample[header]
+        names, first = [name or str(number) for number, name in enumerate(_trim(cells), 1)], line + 1
         if len({name.casefold() for name in names}) < len(names):
-            raise InputError("two columns have the same name. Rename one.", file.at(table[header][0]))
-        request.notices.add("lines skipped above the header", file.at(table[0][0]), header)
-        table = table[header + 1 :]
-    if len(names) == 1 and table and not request.labelled:  # an empty input gets its line of output too
-        table = [(line, cells or [""]) for line, cells in whole if line >= table[0][0]]
-    for line, cells in table:
+            raise InputError("two columns have the same name. Rename one.", file.at(line))
+        request.notices.add("lines skipped above the header", file.at(sample[0][0]), header)
+    keeps_empty = len(names) == 1 and not request.labelled  # an empty input gets its line of output too
+    for line, cells in chain(start, rest):
+        if line < first or not (any(cells) or keeps_empty):
+            continue
+        cells = cells or [""]
         if not len(_trim(cells)) <= len(names) <= len(cells):
             raise InputError(
                 f"this row has {len(cells)} cells and the table has {len(names)} columns. "
@@ -95,11 +54,11 @@ def _trim(cells: list[str]) -> list[str]:
     return cells[: max(number for number, cell in enumerate(cells, 1) if cell or number == 1)]
 
 
-def _find_header(table: Table, request: Request) -> int | None:
+def find_header(table: Table, request: Request) -> int | None:
     known = {name for names in request.roles.values() for name in names}
     known |= {name.casefold() for name in request.chosen.values() if isinstance(name, str)}
     width = max(len(_trim(cells)) for _, cells in table[:200])
-    for index, (_, cells) in enumerate(table[: _HEADER_SEARCH if width > 1 else 1]):
+    for index, (_, cells) in enumerate(table[: HEADER_SEARCH if width > 1 else 1]):
         hits = sum(cell.casefold() in known for cell in cells)
         is_note = sum(map(bool, cells)) == 1 and width > 1
         if hits > 1 or (hits and not is_note and (index == 0 or all(map(_is_name, _trim(cells))))):
@@ -115,8 +74,8 @@ def _is_name(cell: str) -> bool:
     return cell.isascii() and cell.isidentifier()
 
 
-def _name_columns(file: TextFile, table: Table, request: Request) -> list[str]:
-    """Without a header, columns fill the roles in order, once row numbers and constant prompts are set aside."""
+def _name_columns(file: DataFile, table: Table, request: Request) -> list[str]:
+    """Without a header, columns fill the roles in order, once a first one of ids or of a prompt is set aside."""
     widths = [len(_trim(cells)) for _, cells in table[:200]]
     names = [str(number) for number in range(1, max(widths, key=lambda width: (widths.count(width), width)) + 1)]
     if len(names) == 1 and request.labelled and len(request.roles) > 1:
@@ -127,8 +86,8 @@ def _name_columns(file: TextFile, table: Table, request: Request) -> list[str]:
     if request.chosen:
         return names
     columns = list(range(len(names)))
-    if len(columns) > len(request.roles) or not request.labelled:
-        columns = [column for column in columns if _holds_text(table, column)] or columns
+    if len(columns) > 2 or not request.labelled:
+        columns = columns[not _holds_data(table) :] or columns
     if len(columns) > len(request.roles):
         settings = " ".join(f"data.fields.{role}=N" for role in request.roles)
         raise InputError(
@@ -136,16 +95,15 @@ def _name_columns(file: TextFile, table: Table, request: Request) -> list[str]:
             f"Add one ({', '.join(request.roles)}), or number the columns from 1 with {settings} (--field ROLE=N).",
             file.at(table[0][0]),
         )
-    for role, column in zip(request.roles, columns, strict=False):
+    samples = [[row[column] for _, row in table if column < len(row)] for column in columns]
+    for role, column in zip(request.record_type.arrange(samples, labelled=request.labelled), columns, strict=False):
         names[column] = role
     order = ", ".join(f"column {column + 1} as the {names[column]}" for column in columns)
     request.notices.add(f"files with no header, read with {order}", file.at(table[0][0]))
     return names
 
 
-def _holds_text(table: Table, column: int) -> bool:
-    cells = [row[column] for _, row in table if column < len(row)]
-    return not all(cell.isdigit() for cell in cells) and (len(set(cells)) > 1 or len(cells) == 1)
-
-
-TABLE_FORMATS = {"tsv": Format(_is_tsv, _read_tsv), "csv": Format(_is_csv, _read_csv)}
+def _holds_data(table: Table) -> bool:
+    cells = [row[0] for _, row in table]
+    is_numbering = all(map(str.isdigit, cells)) and len(set(cells)) == len(cells)
+    return not is_numbering and (len(set(cells)) > 1 or len(cells) == 1)

@@ -7,21 +7,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+from lit_s2s.data.binary_tables import BINARY_FORMATS
+from lit_s2s.data.delimited import DELIMITED_FORMATS
 from lit_s2s.data.demo import bulletins
-from lit_s2s.data.documents import split_documents
-from lit_s2s.data.files import TextFile
+from lit_s2s.data.documents import PIECE_CHARACTERS, split_documents
+from lit_s2s.data.files import DataFile
 from lit_s2s.data.json_files import JSON_FORMATS
 from lit_s2s.data.plain import TEXT
 from lit_s2s.data.record import Format, Record, Request, Row, as_text, take_roles
-from lit_s2s.data.tables import TABLE_FORMATS
 
 
-def _read_documents(file: TextFile, request: Request) -> Iterator[Row]:
+def _read_documents(file: DataFile, request: Request) -> Iterator[Row]:
     if not request.labelled and request.document == "line":  # to predict, an empty line is an input too
         yield from TEXT.rows(file, request)
         return
     pieces = []
-    for piece in split_documents(re.findall(r"[^\n]+\n?|\n", file.text), str(file.path), request.document):
+    for piece in split_documents(file.stream(PIECE_CHARACTERS), str(file.path), request.document):
         pieces.append(piece)
         if piece.is_last:
             yield Row({"text": "".join(piece.text for piece in pieces)}, pieces[0].place, by_role=True)
@@ -38,10 +39,12 @@ class Text(Record):
     text: str
     labelled: bool  # whether to learn from it, and not just to read it
 
+    when_too_long = "spread over several blocks"
     roles: ClassVar = {"text": ("text", "content", "document", "sentence", "code", "body", "文本", "内容", "正文")}
     formats: ClassVar = {
+        **BINARY_FORMATS,
         **JSON_FORMATS,
-        **{name: _by_suffix(f".{name}", kind) for name, kind in TABLE_FORMATS.items()},
+        **{name: _by_suffix(f".{name}", kind) for name, kind in DELIMITED_FORMATS.items()},
         "text": Format(TEXT.recognises, _read_documents),
     }
 

@@ -1,1 +1,1 @@
-"""Models on their way to other tools."""
+"""Models on their way to and from other tools."""

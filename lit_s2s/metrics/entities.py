@@ -12,7 +12,7 @@ from torchmetrics import Metric
 from lit_s2s.chinese import UNSPACED
 from lit_s2s.data.tags import Entity, Tag, find_runs, parse_tag
 
-Spans = Sequence[tuple[int, int, str]]
+Spans = Sequence[tuple[Any, Any, str]]  # start, end and label; or subject, object and predicate
 
 OTHER = "(other)"
 _TOKEN = re.compile(rf"(?:(?!{UNSPACED.pattern})\w)+|\S")

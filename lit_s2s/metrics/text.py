@@ -16,7 +16,7 @@ from torchmetrics.text import BLEUScore
 from lit_s2s.chinese import UNSPACED, is_mostly_chinese
 
 _ROUGE_KEYS = ("rouge1", "rouge2", "rougeL")
-_ONE = 10**9  # scores are summed as whole billionths, because the order of a float sum would show in the result
+ONE = 10**9  # scores are summed as whole billionths, because the order of a float sum would show in the result
 
 
 def _in_units(predictions: Sequence[str], references: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -35,6 +35,7 @@ class Rouge(Metric):
     totals: Tensor
     count: Tensor
     by_character: Tensor
+    latest: list[list[float]]  # the scores of each record of the last update
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -43,14 +44,16 @@ class Rouge(Metric):
         self.add_state("by_character", torch.tensor(0), "sum")
 
     def update(self, predictions: Sequence[str], references: Sequence[str]) -> None:
+        self.latest = []
         for pair in _in_units(predictions, references):
             scores = rouge_score(*pair, normalizer=str, tokenizer=str.split, rouge_keys=_ROUGE_KEYS)
-            self.totals += self.totals.new_tensor([round(float(scores[f"{k}_fmeasure"]) * _ONE) for k in _ROUGE_KEYS])
+            self.latest.append([float(scores[f"{key}_fmeasure"]) for key in _ROUGE_KEYS])
+            self.totals += self.totals.new_tensor([round(score * ONE) for score in self.latest[-1]])
         self.count += len(references)
         self.by_character += sum(map(is_mostly_chinese, references))
 
     def compute(self) -> dict[str, Tensor]:
-        return dict(zip(_ROUGE_KEYS, self.totals // self.count.clamp(min=1) / _ONE, strict=True))
+        return dict(zip(_ROUGE_KEYS, self.totals // self.count.clamp(min=1) / ONE, strict=True))
 
     def unit(self) -> str:
         """What was counted: "character", "word", or "mixed" if the references were of both kinds."""

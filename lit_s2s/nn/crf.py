@@ -94,6 +94,14 @@ class CRF(nn.Module):
         following = F.pad(following * chain.mask[:, 1:, None], (0, 0, 0, 1))
         return Posterior(chain.scatter((before + onward).softmax(2), 0), chain.scatter(following, 0))
 
+    def legal_scores(self, dtype: torch.dtype = torch.float32) -> tuple[Tensor, Tensor, Tensor]:
+        """The start, transition and end scores, with the illegal ones far below all others."""
+        return (
+            self.start.to(dtype).masked_fill(~self.legal[-1, :-1], _FORBIDDEN),
+            self.transitions.to(dtype).masked_fill(~self.legal[:-1, :-1], _FORBIDDEN),
+            self.end.to(dtype).masked_fill(~self.legal[:-1, -1], _FORBIDDEN),
+        )
+
     def _chain(self, emissions: Tensor, mask: Tensor | None) -> _Chain:
         # Autocast lowers matrix products only, and there are none below, so this cast is all that float32 takes.
         dtype = torch.promote_types(emissions.dtype, torch.float32)
@@ -101,14 +109,7 @@ class CRF(nn.Module):
         order = (~mask).to(torch.uint8).argsort(dim=1, stable=True)
         mask = mask.gather(1, order)
         emissions = emissions.to(dtype).gather(1, order[..., None].expand_as(emissions))
-        start, transitions, end = (
-            scores.to(dtype).masked_fill(~legal, _FORBIDDEN)
-            for scores, legal in (
-                (self.start, self.legal[-1, :-1]),
-                (self.transitions, self.legal[:-1, :-1]),
-                (self.end, self.legal[:-1, -1]),
-            )
-        )
+        start, transitions, end = self.legal_scores(dtype)
         positions = torch.arange(mask.shape[1], device=mask.device)[:, None]
         scores = emissions + start * (positions == 0) + end * (positions == _last(mask)[:, None, None])
         return _Chain(scores.masked_fill(~mask[..., None], 0), transitions, mask, order)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from lit_s2s.errors import InputError
 from lit_s2s.nn.attention import Attention, DenseAttention, PackedAttention
@@ -23,7 +24,14 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": F.relu,
     "silu": F.silu,
     "swish": F.silu,
+    "tanh": torch.tanh,
 }
+
+
+class Activation(nn.Module):
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.forward = ACTIVATIONS[name]
 
 
 class EncoderOutput(NamedTuple):
@@ -82,6 +90,8 @@ class Encoder(nn.Module):
         self.architecture = config.architecture
         self.hidden_size = config.hidden_size
         self.max_length = config.max_length
+        self.has_segments = config.type_vocab_size > 1
+        self.recomputes = False
 
     def forward(
         self,
@@ -108,6 +118,9 @@ class Encoder(nn.Module):
     def pack(self, inputs: Sequence[Tokens]) -> Packed:
         return pack(inputs)
 
+    def checkpoint_activations(self) -> None:
+        self.recomputes = True
+
     def encode(self, packed: Packed) -> Tensor:
         """The final vectors of the wanted tokens, ``[wanted, hidden]``."""
         attention = PackedAttention(packed, self.config, self.training)
@@ -133,7 +146,8 @@ class Encoder(nn.Module):
             attention = self._rotating(attention, positions)
         states = [self.embeddings(ids, segments, positions, nudge)]
         for number, layer in enumerate(self.layers):
-            x = layer(states[-1], partial(attention, number), wanted if layer is self.layers[-1] else None)
+            call = partial(checkpoint, layer, use_reentrant=False) if self.recomputes and self.training else layer
+            x = call(states[-1], partial(attention, number), wanted if layer is self.layers[-1] else None)
             states = [*states, x] if every else [x]
         return states
 

@@ -1,4 +1,4 @@
-"""Three ways from token vectors to entities. Each takes ``[tokens, hidden]`` and a ``Ragged`` of its documents."""
+"""Ways from token vectors to entities. Each takes ``[tokens, hidden]`` and a ``Ragged`` of its documents."""
 
 import math
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ class TagHead(nn.Module):
     def __init__(self, hidden_size: int, labels: int, *, chain: bool) -> None:
         super().__init__()
         self.chain = chain
-        self.emit = nn.Linear(hidden_size, 2 * labels + 1)
+        self.emit: nn.Module = nn.Linear(hidden_size, 2 * labels + 1)
         self.crf = CRF(["O", *(f"{role}-{label}" for label in range(labels) for role in "BI")]).requires_grad_(chain)
         initialize(self, 0.02)
 

@@ -1,5 +1,6 @@
 """Models from transformers behind the interface of our encoder. They see a batch as its few padded blocks."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -8,9 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from lit_s2s.errors import InputError
+from lit_s2s.nn.kernels import Dropout
 from lit_s2s.nn.packing import Packed, Tokens, pack
 from lit_s2s.nn.weights import mix_rows
 from lit_s2s.settings import check_names
+
+_NAMES_CODE = re.compile("^_|_implementation|^auto_map$")  # settings through which a config could fetch and run code
 
 
 class TransformersModel(nn.Module):
@@ -24,7 +28,8 @@ class TransformersModel(nn.Module):
         super().__init__()
         auto_class = getattr(transformers, self.auto_class)
         try:
-            config = transformers.CONFIG_MAPPING[architecture].from_dict(dict(settings))
+            plain = {name: value for name, value in settings.items() if not _NAMES_CODE.search(name)}
+            config = transformers.CONFIG_MAPPING[architecture].from_dict(plain)
             self.model = (
                 _load(auto_class, config, folder) if folder else auto_class.from_config(config, dtype="float32")
             )
@@ -35,6 +40,7 @@ class TransformersModel(nn.Module):
             raise InputError(f"transformers cannot build this {architecture} ({cause}). Check model.config.") from error
         if getattr(self.model, "pooler", None) is not None:
             self.model.pooler = None  # it would get no gradient, which DDP refuses
+        _use_fused_kernels(self.model)
         self.architecture = architecture
         self.hidden_size: int = config.hidden_size
         # RoBERTa and its kin number their positions from after the padding id.
@@ -42,9 +48,23 @@ class TransformersModel(nn.Module):
         reserved = 0 if getattr(table, "padding_idx", None) is None else config.pad_token_id + 1
         limit = getattr(config, "max_position_embeddings", None)
         self.max_length: int | None = limit and limit - reserved
+        self.has_segments = self.auto_class == "AutoModel" and getattr(config, "type_vocab_size", 0) > 1
+        self.one_block = False  # set where all devices must call the model equally often
 
     def pack(self, inputs: Sequence[Tokens]) -> Packed:
-        return pack(inputs)
+        return pack(inputs, one_block=self.one_block)
+
+    def checkpoint_activations(self) -> None:
+        if not self.model.supports_gradient_checkpointing:
+            raise InputError(
+                f"{self.architecture} cannot recompute activations. Leave model.activation_checkpointing off."
+            )
+        renamed = getattr(self.model, "activation_checkpointing_enable", None)  # midway through transformers 5
+        (renamed or self.model.gradient_checkpointing_enable)({"use_reentrant": False})
+
+    @property
+    def layers(self) -> list[nn.Module]:
+        return list(_layers(self.model))
 
     def encode(self, packed: Packed) -> Tensor:
         return self.states(packed, every=False)[-1].index_select(0, packed.wanted)
@@ -61,12 +81,16 @@ class TransformersModel(nn.Module):
         return self.model.base_model
 
     def block_inputs(self, packed: Packed) -> Iterator[dict[str, Tensor]]:
-        name, values = "input_ids", packed.ids
+        rows = {"input_ids": packed.ids}
         if packed.nudge is not None:
-            name, values = "inputs_embeds", self.model.get_input_embeddings()(packed.ids) + packed.nudge
-        parts = values.index_select(0, packed.to_blocks).split([block.visible.numel() for block in packed.blocks])
-        for block, part in zip(packed.blocks, parts, strict=True):
-            yield {name: part.unflatten(0, block.visible.shape), "attention_mask": block.visible.long()}
+            rows = {"inputs_embeds": self.model.get_input_embeddings()(packed.ids) + packed.nudge}
+        if self.has_segments:
+            rows["token_type_ids"] = packed.segments
+        sizes = [block.visible.numel() for block in packed.blocks]
+        parts = {name: values.index_select(0, packed.to_blocks).split(sizes) for name, values in rows.items()}
+        for number, block in enumerate(packed.blocks):
+            inputs = {name: part[number].unflatten(0, block.visible.shape) for name, part in parts.items()}
+            yield inputs | {"attention_mask": block.visible.long()}
 
     @property
     def word_vectors(self) -> Tensor:
@@ -84,7 +108,7 @@ class TransformersModel(nn.Module):
 
     def stages(self) -> list[list[nn.Parameter]]:
         """The parameters by depth. Those outside the layers go with the stage before them."""
-        depth_of = {p: depth for depth, layer in enumerate(_layers(self.model), 1) for p in layer.parameters()}
+        depth_of = {p: depth for depth, layer in enumerate(self.layers, 1) for p in layer.parameters()}
         stages: list[list[nn.Parameter]] = [[] for _ in range(max(depth_of.values(), default=0) + 1)]
         depth = 0
         for parameter in self.parameters():
@@ -106,6 +130,16 @@ def merged_settings(architecture: str, stored: Mapping[str, Any], overrides: Map
         if name := next((name for name in overrides if name.endswith("_token_id")), None):
             raise InputError(f"model.config.{name} comes from the tokenizer. Leave it out.")
     return {default.attribute_map.get(name, name): value for name, value in [*stored.items(), *overrides.items()]}
+
+
+def _use_fused_kernels(model: nn.Module) -> None:
+    """GPT-2 and mT5 spell GELU out in eight operations, and keep half of their results for the backward pass."""
+    for module in list(model.modules()):
+        for name, child in module.named_children():
+            if type(child).__name__ == "NewGELUActivation":
+                setattr(module, name, nn.GELU("tanh"))
+            elif type(child) is nn.Dropout:
+                setattr(module, name, Dropout(child.p))
 
 
 def _layers(module: nn.Module) -> Iterator[nn.Module]:

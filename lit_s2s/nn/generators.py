@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 from lit_s2s.errors import InputError
 from lit_s2s.nn.foreign import TransformersModel
 from lit_s2s.nn.lm_loss import OutputLayer
-from lit_s2s.nn.packing import Packed, Tokens, concatenate, pack
+from lit_s2s.nn.packing import Packed, Tokens, concatenate
 
 
 class Generator(TransformersModel):
@@ -94,7 +94,7 @@ class EncoderDecoderModel(Generator):
         return self.model.get_encoder()
 
     def pack(self, inputs: Sequence[Tokens]) -> Packed:
-        sources = pack([Tokens(tokens.ids[: tokens.prefix], []) for tokens in inputs])
+        sources = super().pack([Tokens(tokens.ids[: tokens.prefix], []) for tokens in inputs])
         if inputs[0].prefix is None:
             return sources
         rests = [concatenate([tokens.ids[tokens.prefix :]]) for tokens in inputs]

@@ -12,11 +12,13 @@ _pools: dict[tuple[float, torch.dtype], Tensor] = {}
 
 
 def dropout(x: Tensor, rate: float) -> Tensor:
-    return x * _mask(x, rate) if rate and x.is_cpu else F.dropout(x, rate)
+    if not rate:
+        return x
+    return x * _mask(x, rate) if x.is_cpu else F.dropout(x, rate)
 
 
 def add_dropout(residual: Tensor, x: Tensor, rate: float) -> Tensor:
-    return torch.addcmul(residual, x, _mask(x, rate)) if rate and x.is_cpu else residual + F.dropout(x, rate)
+    return torch.addcmul(residual, x, _mask(x, rate)) if rate and x.is_cpu else residual + dropout(x, rate)
 
 
 def _mask(x: Tensor, rate: float) -> Tensor:
@@ -26,6 +28,11 @@ def _mask(x: Tensor, rate: float) -> Tensor:
         draws = torch.rand(x.numel() * 5 // 4 + _OFFSETS, generator=torch.Generator().manual_seed(0))
         pool = _pools[rate, x.dtype] = draws.ge_(rate).div_(1 - rate).to(x.dtype)
     return pool.narrow(0, int(torch.randint(_OFFSETS, ())), x.numel()).view(x.shape)
+
+
+class Dropout(nn.Dropout):
+    def forward(self, x: Tensor) -> Tensor:
+        return dropout(x, self.p * self.training)
 
 
 class Linear(nn.Linear):

@@ -22,15 +22,22 @@ class OutputLayer(NamedTuple):
         return self.finish(linear(features, self.weight, self.bias))
 
     def loss_sum(self, features: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
-        def loss_of(logits: Tensor, rows: slice) -> Tensor:
+        chunks, losses_of = self._in_chunks(labels, smoothing)
+        if len(chunks) > 1 and torch.is_grad_enabled():
+            return _ChunkedLoss.apply(features, self.weight, self.bias, chunks, losses_of)
+        return self.token_losses(features, labels, smoothing).sum()
+
+    def token_losses(self, features: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
+        chunks, losses_of = self._in_chunks(labels, smoothing)
+        return torch.cat([losses_of(linear(features[rows], self.weight, self.bias), rows) for rows in chunks])
+
+    def _in_chunks(self, labels: Tensor, smoothing: float) -> tuple[list[slice], Callable[[Tensor, slice], Tensor]]:
+        def losses_of(logits: Tensor, rows: slice) -> Tensor:
             logits = self.finish(logits.to(torch.promote_types(logits.dtype, torch.float32)))
-            return F.cross_entropy(logits, labels[rows], reduction="sum", label_smoothing=smoothing)
+            return F.cross_entropy(logits, labels[rows], reduction="none", label_smoothing=smoothing)
 
         step = max(_CHUNK_LOGITS // len(self.weight), _LEAST_ROWS)
-        chunks = [slice(start, start + step) for start in range(0, max(len(labels), 1), step)]
-        if len(chunks) > 1 and torch.is_grad_enabled():
-            return _ChunkedLoss.apply(features, self.weight, self.bias, chunks, loss_of)
-        return torch.stack([loss_of(linear(features[rows], self.weight, self.bias), rows) for rows in chunks]).sum()
+        return [slice(start, start + step) for start in range(0, max(len(labels), 1), step)], losses_of
 
 
 class _ChunkedLoss(torch.autograd.Function):
@@ -43,7 +50,7 @@ class _ChunkedLoss(torch.autograd.Function):
         weight: Tensor,
         bias: Tensor | None,
         chunks: list[slice],
-        loss_of: Callable[[Tensor, slice], Tensor],
+        losses_of: Callable[[Tensor, slice], Tensor],
     ) -> Tensor:
         _, wants_weight, wants_bias, *_ = context.needs_input_grad
         by_features = torch.empty_like(features)
@@ -53,7 +60,7 @@ class _ChunkedLoss(torch.autograd.Function):
         for rows in chunks:
             logits = linear(features[rows], weight, bias).requires_grad_()  # [rows, vocabulary]
             with torch.enable_grad():
-                loss = loss_of(logits, rows)
+                loss = losses_of(logits, rows).sum()
             (slope,) = torch.autograd.grad(loss, logits)
             losses.append(loss.detach())
             by_features[rows] = slope @ weight

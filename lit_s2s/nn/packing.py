@@ -34,6 +34,7 @@ class Tokens(NamedTuple):
     ids: Sequence[int]
     wanted: Sequence[int]  # the positions whose final vectors the task needs
     prefix: int | None = None  # how many tokens are the source; in UniLM the rest are segment 1 and see only leftwards
+    second: int | None = None  # where segment 1 begins in a pair of texts that see each other
 
 
 @dataclass
@@ -93,15 +94,16 @@ class Packed(Movable):
     nudge: Tensor | None = None  # [tokens, embedding]: added to the word vectors, for adversarial training
 
 
-def pack(inputs: Sequence[Tokens]) -> Packed:
+def pack(inputs: Sequence[Tokens], *, one_block: bool = False) -> Packed:
     lengths = np.array([len(tokens.ids) for tokens in inputs])
     prefixes = np.array([len(tokens.ids) if tokens.prefix is None else tokens.prefix for tokens in inputs])
+    seconds = np.array([tokens.second or prefix for tokens, prefix in zip(inputs, prefixes, strict=True)])
     starts = lengths.cumsum() - lengths
     owners = np.repeat(np.arange(len(inputs)), lengths)
     positions = np.arange(lengths.sum()) - starts[owners]
 
     blocks, slots, real = [], [], []
-    for members in _buckets(lengths, 2 / 3, 24):
+    for members in _buckets(lengths, 0 if one_block else 2 / 3, 24):
         columns = np.arange(lengths[members[0]])
         visible = columns < lengths[members, None]
         causal = (prefixes[members] < lengths[members]).any()
@@ -116,7 +118,7 @@ def pack(inputs: Sequence[Tokens]) -> Packed:
     wanted = concatenate([tokens.wanted for tokens in inputs])
     return Packed(
         ids=concatenate([tokens.ids for tokens in inputs]),
-        segments=torch.from_numpy(positions >= prefixes[owners]).long(),
+        segments=torch.from_numpy(positions >= seconds[owners]).long(),
         positions=torch.from_numpy(positions),
         owners=torch.from_numpy(owners),
         wanted=wanted + torch.from_numpy(np.repeat(starts, [len(tokens.wanted) for tokens in inputs])),

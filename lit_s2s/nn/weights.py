@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -79,9 +80,14 @@ class Weights:
             target.copy_(tensor)
 
     def _origins(self, name: str) -> list[str]:
-        module, _, kind = name.rpartition(".")
-        origins = None if self._is_ours else _ORIGINS.get(re.sub(r"\d+", "{}", module))
-        return [f"{origin.format(*re.findall('[0-9]+', module))}.{kind}" for origin in origins] if origins else [name]
+        return [name] if self._is_ours else published_names(name)
+
+
+def published_names(name: str) -> list[str]:
+    """The tensors of a BERT checkpoint that one of ours is made of."""
+    module, _, kind = name.rpartition(".")
+    origins = _ORIGINS.get(re.sub(r"\d+", "{}", module))
+    return [f"{origin.format(*re.findall('[0-9]+', module))}.{kind}" for origin in origins] if origins else [name]
 
 
 def unique_state(module: nn.Module, prefix: str = "") -> dict[str, Tensor]:
@@ -90,6 +96,11 @@ def unique_state(module: nn.Module, prefix: str = "") -> dict[str, Tensor]:
     for name, tensor in module.state_dict(prefix=prefix, keep_vars=True).items():
         first_names.setdefault(tensor, name)
     return {name: tensor.detach() for tensor, name in first_names.items()}
+
+
+def unsharded(value: Any) -> Any:
+    """A tensor that FSDP has spread over the ranks, gathered whole on the CPU. Every rank must ask for it."""
+    return value.full_tensor().cpu() if hasattr(value, "full_tensor") else value
 
 
 def mix_rows(table: Tensor, origins: Sequence[Sequence[int]]) -> Tensor:

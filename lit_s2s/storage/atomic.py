@@ -1,39 +1,88 @@
 """Writes that either happen whole or leave what was there."""
 
+import csv
+import filecmp
+import io
 import os
+import re
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import Any, TextIO
 
 from lit_s2s.errors import InputError
+
+_NO_ROOM = re.compile("No space left|File too large|quota exceeded", re.IGNORECASE)
 
 
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
     """Yield a path beside ``target``; the file or folder written there takes its place once it is on disk."""
     target = target.resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    draft, old = (target.with_name(f".{target.name}.{state}") for state in ("draft", "old"))
-    _remove(draft)
+    draft = target.with_name(f".{target.name}.draft")
     try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        _remove(draft)
         yield draft
         for path in filter(Path.is_file, draft.iterdir()) if draft.is_dir() else [draft]:
             with path.open("rb+") as file:
                 os.fsync(file.fileno())
-        if draft.is_dir() and target.is_dir():  # a rename cannot replace a folder that has files in it
-            _remove(old)
-            target.rename(old)
-        draft.replace(target)
-        _remove(old)
+        (_replace_folder if draft.is_dir() and target.is_dir() else Path.replace)(draft, target)
+    except Exception as error:  # torch and safetensors wrap the system's error in their own
+        if cause := _NO_ROOM.search(f"{error} {error.__context__}"):
+            raise InputError(
+                f"there is no room to write it ({cause[0]}). What was saved before is whole. Free some space, and try "
+                "again; a run goes on with resume=true.",
+                target,
+            ) from None
+        raise
     finally:
-        _remove(draft)
+        with suppress(OSError):
+            _remove(draft)
+
+
+def _replace_folder(draft: Path, target: Path) -> None:
+    """No rename replaces a folder that has files. In training only the weights change, and they go in one step."""
+    names = [path.name for path in draft.iterdir() if path.is_file()]
+    filecmp.clear_cache()
+    _, changed, new = filecmp.cmpfiles(draft, target, names, shallow=False)
+    if len(changed + new) <= 1:
+        for name in changed + new:
+            (draft / name).replace(target / name)
+        return
+    old = target.with_name(f".{target.name}.old")
+    _remove(old)
+    target.rename(old)
+    draft.rename(target)
+    _remove(old)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[TextIO]:
+    is_special = path.exists() and not path.is_file()  # a pipe or a device is written to, never replaced
+    with (
+        nullcontext(path) if is_special else replacing(path) as draft,
+        draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
+        yield file
 
 
 def write_text(path: Path, text: str) -> None:
-    is_special = path.exists() and not path.is_file()  # a pipe or a device is written to, never replaced
-    with nullcontext(path) if is_special else replacing(path) as draft:
-        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+    with writing(path) as file:
+        file.write(text)
+
+
+def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Safe to open in a spreadsheet: no text becomes a formula, and Chinese is not garbled."""
+
+    def cell(value: Any) -> Any:
+        is_formula = isinstance(value, str) and re.match(r"\s*(?!-[\d.e-]+$)[-=+@]", value)
+        return f"'{value}" if is_formula else value
+
+    names, text = list({name: None for row in rows for name in row}), io.StringIO()
+    csv.writer(text).writerows([map(cell, names), *([cell(row.get(name)) for name in names] for row in rows)])
+    write_text(path, "\ufeff" * (not text.getvalue().isascii()) + text.getvalue())
 
 
 def check_new_folder(name: str) -> Path:

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import zipfile
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -45,7 +46,7 @@ class Pretrained:
                     files = [file for file in files if file.name == pattern.replace("*", "")]
                 if not files:
                     raise InputError(f"several files match {pattern}. Name the right one pytorch_model.bin.", folder)
-                tensors = {name: tensor for file in files for name, tensor in _read_tensors(file).items()}
+                tensors = {name: tensor for file in files for name, tensor in read_tensors(file).items()}
                 return Weights(tensors, str(files[0] if len(files) == 1 else folder))
         raise InputError(
             "there is no model.safetensors or pytorch_model.bin in it. Add the weights (convert a TensorFlow "
@@ -59,7 +60,7 @@ def read_torch_file(file: Path) -> dict[str, Any]:
     try:
         if file.suffix == ".safetensors":
             return load_file(file)
-        content = torch.load(file, map_location="cpu", weights_only=True)
+        content = torch.load(file, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
     except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError) as error:
         raise InputError(
             "this is damaged, or holds objects other than tensors, which we never unpickle. "
@@ -71,6 +72,18 @@ def read_torch_file(file: Path) -> dict[str, Any]:
     return content
 
 
-def _read_tensors(file: Path) -> dict[str, Tensor]:
+def read_checkpoint(file: Path) -> dict[str, Any]:
+    """One of our checkpoints. Its arguments must be those that we write, which name nothing to fetch or import."""
+    checkpoint = read_torch_file(file)
+    if not isinstance(checkpoint.get("lit_s2s"), dict):
+        raise InputError("this is not a lit_s2s checkpoint. Name a run's model folder or its last.ckpt.", file)
+    check_version(checkpoint["lit_s2s"].get("format_version"), file)
+    arguments = checkpoint.get("hyper_parameters", {})
+    if arguments.get("pretrained") is not None or list(arguments.get("tokenizer") or ()) != ["state"]:
+        raise InputError("its hyper_parameters are not as lit_s2s writes them. Fetch it again from its source.", file)
+    return checkpoint
+
+
+def read_tensors(file: Path) -> dict[str, Tensor]:
     content = read_torch_file(file)
     return {name: value for name, value in content.get("state_dict", content).items() if isinstance(value, Tensor)}

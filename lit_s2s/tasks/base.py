@@ -3,8 +3,8 @@
 import os
 import warnings
 from abc import abstractmethod
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import torch
 from lightning import Callback
@@ -19,7 +19,9 @@ from lit_s2s.optim.adamw import Rated, build_optimizer, build_schedule
 from lit_s2s.optim.averaging import MovingAverage
 from lit_s2s.tasks.adversarial import with_adversary
 from lit_s2s.tasks.batch import E
+from lit_s2s.tasks.evaluation import Case, Evaluation, Scores, worst
 from lit_s2s.tasks.model import B, R, TextModel
+from lit_s2s.tasks.ranks import from_all_ranks
 
 _HANDED_BACK = "lit_s2s"
 
@@ -27,13 +29,13 @@ _HANDED_BACK = "lit_s2s"
 class TaskModule(TextModel[R, E, B]):
     """The base of every task. ``TextModel`` has the arguments."""
 
-    metric_names: ClassVar[tuple[str, ...]]  # the first defines "best"
+    metric_names: tuple[str, ...]  # the first defines "best"
 
-    def __init__(self, pretrained: str | os.PathLike[str] | None, **shared: Any) -> None:
+    def __init__(self, pretrained: str | os.PathLike[str] | None = "", **shared: Any) -> None:
         super().__init__(pretrained, **shared)
         self.train_loss, self.eval_loss, self.eval_count = MeanLoss(), MeanLoss(), SumMetric()
-        self.scores: dict[str, float] = {}  # of the latest evaluation
-        self.score_notes: dict[str, str] = {}  # how they were counted
+        self.evaluation = Evaluation()  # the latest
+        self._worst: list[Case] = []
         self._hands_back = False
 
     @abstractmethod
@@ -41,11 +43,20 @@ class TaskModule(TextModel[R, E, B]):
         """The parameters of those layers, with their learning rates."""
 
     @abstractmethod
-    def update_scores(self, hidden: Tensor, batch: B) -> None: ...
+    def assess(self, hidden: Tensor, batch: B) -> tuple[Tensor, Iterable[Case]]:
+        """Update the metrics. Gives the batch's loss sum, and a case for each record that the report may show."""
 
     @abstractmethod
-    def finish_scores(self) -> tuple[dict[str, Tensor], dict[str, str]]:
-        """The scores over all ranks and notes on how they were counted. It resets the metrics."""
+    def finish_scores(self) -> Scores:
+        """The scores over all ranks. It resets the metrics."""
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """Those of the latest evaluation."""
+        return self.evaluation.scores
+
+    def score_like(self, convention: str) -> None:
+        raise InputError(f"--scores {convention} is for seq2seq models. Leave it out.")
 
     def setup(self, stage: str) -> None:
         self.check_precision(self.trainer.precision)
@@ -71,6 +82,10 @@ class TaskModule(TextModel[R, E, B]):
     def on_train_start(self) -> None:
         self.train()  # Lightning leaves a module in the mode that it came in, and load() gives eval mode
 
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        if batch.seed is not None:  # so a resumed run draws what an unbroken one would
+            torch.manual_seed(batch.seed)
+
     def training_step(self, batch: B, batch_idx: int) -> Tensor:
         def loss_of(batch: B) -> Tensor:
             return self.loss_sum(self.encode(batch), batch)
@@ -91,12 +106,23 @@ class TaskModule(TextModel[R, E, B]):
             self.log("train/lr", trainer.optimizers[0].param_groups[0]["lr"])
             self.train_loss.reset()
 
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        with self.train_loss.sync_context():  # the steps since the last line of the log
+            checkpoint["lit_s2s"]["unlogged_loss"] = (self.train_loss.total.item(), self.train_loss.tokens.item())
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        self.train_loss.reset()
+        if self._trainer and self.trainer.state.fn == "fit" and self.global_rank == 0:
+            self.train_loss.update(*checkpoint["lit_s2s"].get("unlogged_loss", (0.0, 0)))
+
     def validation_step(self, batch: B, batch_idx: int) -> None:
         if not batch.filler:
-            hidden = self.encode(batch)
-            self.eval_loss.update(self.loss_sum(hidden, batch), batch.count)
+            loss, cases = self.assess(self.encode(batch), batch)
+            self.eval_loss.update(loss, batch.count)
             self.eval_count.update(len(batch.examples))
-            self.update_scores(hidden, batch)
+            self._worst = worst([*self._worst, *cases])
 
     def test_step(self, batch: B, batch_idx: int) -> None:
         self.validation_step(batch, batch_idx)
@@ -111,11 +137,12 @@ class TaskModule(TextModel[R, E, B]):
         # States made in inference mode could not be updated by a later fit.
         with warnings.catch_warnings(), torch.inference_mode(False):
             warnings.filterwarnings("ignore", "The ``compute`` method")  # a rank that had no records still joins in
-            scores, self.score_notes = self.finish_scores()
+            scores, notes, tables = self.finish_scores()
             scores = {"count": self.eval_count.compute().long(), "loss": self.eval_loss.compute(), **scores}
             self.eval_loss.reset()
             self.eval_count.reset()
-        self.scores = {name: value.item() for name, value in scores.items()}
+        cases, self._worst = worst(case for cases in from_all_ranks(self._worst) for case in cases), []
+        self.evaluation = Evaluation({name: value.item() for name, value in scores.items()}, notes, tables, cases)
         self._log_agreed({f"{split}/{name}": value.float() for name, value in scores.items()})
 
     def _log_agreed(self, values: dict[str, Tensor], prog_bar: bool = False) -> None:
@@ -136,7 +163,8 @@ class TaskModule(TextModel[R, E, B]):
         state = dict(state_dict)
         if _HANDED_BACK in state:
             arguments, scores = state.pop(_HANDED_BACK)
+            arguments["tokenizer"]["pre_tokenize"] = self.tokenizer_settings.pre_tokenize
             built = type(self)(**arguments)
             built.configure_model()
-            vars(self).update(vars(built), _trainer=self._trainer, scores=scores)
+            vars(self).update(vars(built), _trainer=self._trainer, evaluation=Evaluation(scores))
         return super().load_state_dict(state, *args, **kwargs)

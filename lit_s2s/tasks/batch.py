@@ -1,6 +1,6 @@
 """What flows between a record and a loss: examples, batches and outputs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -29,6 +29,7 @@ class Batch(Movable, Generic[E]):
     # Our loaders set these. With any other loader the loss is this batch's own mean.
     scale: float | None = None  # turns this batch's loss sum into its share of the optimizer step's mean
     step_tokens: int = 0  # over all devices
+    seed: int | None = None  # for dropout, from the batch's place in the run
     filler: bool = False  # it only keeps an idle rank in step, and counts for nothing
 
     @property
@@ -49,13 +50,14 @@ class Outputs(dict[str, Any]):
         return self.get(name)
 
 
-def runs(lengths: Sequence[int], size: int) -> Iterator[slice]:
-    """Cut a sequence into runs of at most ``size`` items and, unless one item is longer, ``PASS_TOKENS`` tokens."""
+def runs(lengths: Iterable[int], size: int, most: float = PASS_TOKENS) -> Iterator[slice]:
+    """Cut a sequence into runs of at most ``size`` items and, unless one item is longer, ``most`` tokens."""
     start = tokens = 0
+    index = -1
     for index, length in enumerate(lengths):
-        if index - start == size or (index > start and tokens + length > PASS_TOKENS):
+        if index - start == size or (index > start and tokens + length > most):
             yield slice(start, index)
             start, tokens = index, 0
         tokens += length
-    if lengths:
-        yield slice(start, len(lengths))
+    if index >= 0:
+        yield slice(start, index + 1)

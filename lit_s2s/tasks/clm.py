@@ -26,7 +26,7 @@ class ClmModule(PretrainingModule, GeneratingModule[Text]):
     default_architecture = "gpt2"
 
     def __init__(
-        self, pretrained: str | os.PathLike[str] | None, *, decode: dict[str, Any] | None = None, **shared: Any
+        self, pretrained: str | os.PathLike[str] | None = "", *, decode: dict[str, Any] | None = None, **shared: Any
     ) -> None:
         super().__init__(pretrained, decode=decode, **shared)
 

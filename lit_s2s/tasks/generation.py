@@ -28,7 +28,7 @@ class GeneratingModule(LanguageModule[R]):
     generates_sentinels = False
 
     def __init__(
-        self, pretrained: str | os.PathLike[str] | None, *, decode: dict[str, Any] | None = None, **shared: Any
+        self, pretrained: str | os.PathLike[str] | None = "", *, decode: dict[str, Any] | None = None, **shared: Any
     ) -> None:
         super().__init__(pretrained, **shared)
         self.decode = build(DecodeSettings, decode or {}, "decode")
@@ -62,7 +62,7 @@ class GeneratingModule(LanguageModule[R]):
     def generate(self, examples: Sequence[TokenExample]) -> list[list[list[int]]]:
         """Each example's results as ids, best first."""
         prompts = [
-            Tokens(ids[: wanted[0] + 1], wanted[:1], prefix) for e in examples for ids, wanted, prefix in e.inputs
+            Tokens(ids[: wanted[0] + 1], wanted[:1], prefix) for e in examples for ids, wanted, prefix, _ in e.inputs
         ]
         end, unknown = self.tokenizer.end, self.tokenizer.unk_id
         banned = self.not_text().repeat(len(prompts), 1)

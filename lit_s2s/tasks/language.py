@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 from torch import Tensor
 
@@ -16,6 +15,7 @@ from lit_s2s.optim.adamw import Rated
 from lit_s2s.storage.pretrained import Pretrained
 from lit_s2s.tasks.base import TaskModule
 from lit_s2s.tasks.batch import Batch, Example
+from lit_s2s.tasks.evaluation import Scores
 from lit_s2s.tasks.model import R
 
 
@@ -38,7 +38,7 @@ class LanguageModule(TaskModule[R, TokenExample, TokenBatch]):
     """Our encoder gets BERT's head here; a model from transformers brings its own."""
 
     backbone: Encoder | Generator
-    metric_names: ClassVar[tuple[str, ...]] = ("loss", "perplexity")
+    metric_names: tuple[str, ...] = ("loss", "perplexity")
     label_smoothing = 0.0
 
     def build_head(self, source: Pretrained | None) -> None:
@@ -80,11 +80,8 @@ class LanguageModule(TaskModule[R, TokenExample, TokenBatch]):
         banned[self.tokenizer.reserved_ids()] = True
         return banned
 
-    def update_scores(self, hidden: Tensor, batch: TokenBatch) -> None:
-        pass  # the loss is all there is
-
-    def finish_scores(self) -> tuple[dict[str, Tensor], dict[str, str]]:
-        return {"perplexity": self.eval_loss.compute().exp()}, {}
+    def finish_scores(self) -> Scores:
+        return Scores({"perplexity": self.eval_loss.compute().exp()})
 
     def describe(self, prediction: dict[str, str]) -> str:
         return f"{next(iter(prediction.values()))} -> {prediction['prediction']}"

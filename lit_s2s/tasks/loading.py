@@ -1,52 +1,47 @@
-"""Finds a task by its name, and opens a saved one."""
+"""Opens a saved task."""
 
 import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from lit_s2s.errors import InputError, suggest
-from lit_s2s.storage.model_folder import check_version
-from lit_s2s.storage.pretrained import Pretrained, read_torch_file
+from lit_s2s.errors import InputError
+from lit_s2s.storage.pretrained import Pretrained, read_checkpoint
 from lit_s2s.tasks.base import TaskModule
-from lit_s2s.tasks.clm import ClmModule
-from lit_s2s.tasks.mlm import MlmModule
-from lit_s2s.tasks.ner import NerModule
-from lit_s2s.tasks.seq2seq import Seq2SeqModule
-from lit_s2s.tasks.span_corruption import SpanCorruptionModule
+from lit_s2s.tasks.model import module_for
 from lit_s2s.tokenization.loading import load_tokenizer
+from lit_s2s.tokenization.words import Splitter, WordSplitter
 
 Task = TaskModule[Any, Any, Any]
 
-_MODULES: dict[str, type[Task]] = {
-    module.record_type.task: module for module in (Seq2SeqModule, NerModule, MlmModule, ClmModule, SpanCorruptionModule)
-}
 
+def load(model: str | os.PathLike[str], *, pre_tokenize: str | Splitter | None = None) -> Any:
+    """The task module in a model folder, a run's folder or a checkpoint file, on the CPU and in eval mode.
 
-def module_for(task: str) -> type[Task]:
-    if task not in _MODULES:
-        raise InputError(f"There is no task {task!r}. {suggest(task, _MODULES)}")
-    return _MODULES[task]
-
-
-def load(model: str | os.PathLike[str]) -> Any:
-    """The task module in a model folder, a run's folder or a checkpoint file, on the CPU and in eval mode."""
-    task, load_weights = open_saved(model)
+    A model that splits words with a function of its user's needs that function as ``pre_tokenize``.
+    """
+    task, load_weights = open_saved(model, WordSplitter.name_of(pre_tokenize) if pre_tokenize else None)
     task.configure_model()
     load_weights()
     return task
 
 
-def open_saved(model: str | os.PathLike[str]) -> tuple[Task, Callable[[], object]]:
+def open_saved(model: str | os.PathLike[str], pre_tokenize: str | None = None) -> tuple[Task, Callable[[], object]]:
     """A saved task whose network is not built yet, and the function that fills it once it is."""
+
+    def rebuild(name: str, arguments: dict[str, Any], tokenizer: dict[str, Any]) -> Task:
+        own = {"pretrained": None, "tokenizer": {"state": tokenizer, "pre_tokenize": pre_tokenize}}
+        try:
+            return module_for(name)(**(arguments | own)).eval()
+        except TypeError as error:
+            raise InputError(f"its settings are unknown to this lit_s2s ({error}). Upgrade lit_s2s.", model) from None
+
     path = Path(model).expanduser()
     if path.is_file():
-        checkpoint = read_torch_file(path)
-        if "lit_s2s" not in checkpoint:
-            raise InputError("this is not a lit_s2s checkpoint. Name a run's model folder or its last.ckpt.", path)
-        check_version(checkpoint["lit_s2s"]["format_version"], path)
-        task = module_for(checkpoint["lit_s2s"]["task"])(**checkpoint["hyper_parameters"])
-        return task.eval(), lambda: task.load_state_dict(checkpoint["state_dict"])
+        checkpoint = read_checkpoint(path)
+        arguments = checkpoint["hyper_parameters"]
+        task = rebuild(checkpoint["lit_s2s"]["task"], arguments, arguments["tokenizer"]["state"])
+        return task, lambda: task.load_state_dict(checkpoint["state_dict"])
 
     if not path.exists() and (len(path.parts) == 1 or path.parent.is_dir()):
         raise InputError("there is no such model. Name a model folder, a run's folder or a checkpoint.", path)
@@ -57,5 +52,5 @@ def open_saved(model: str | os.PathLike[str]) -> tuple[Task, Callable[[], object
             model,
         )
     arguments = {name: value for name, value in saved.stored.items() if name not in ("format_version", "task")}
-    task = module_for(saved.stored["task"])(None, tokenizer={"state": load_tokenizer(saved.name).state()}, **arguments)
-    return task.eval(), lambda: task.restore(saved)
+    task = rebuild(saved.stored["task"], arguments, load_tokenizer(saved.name).state())
+    return task, lambda: task.restore(saved)

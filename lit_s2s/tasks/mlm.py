@@ -32,7 +32,7 @@ class MlmModule(PretrainingModule):
 
     def __init__(
         self,
-        pretrained: str | os.PathLike[str] | None,
+        pretrained: str | os.PathLike[str] | None = "",
         *,
         mask_rate: float = 0.15,
         whole_words: bool = True,

@@ -6,27 +6,29 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 
 import torch
 from lightning import LightningModule
 from torch import Tensor, nn
 
+from lit_s2s.data import RECORD_TYPES
 from lit_s2s.data.corpus import Corpus
 from lit_s2s.data.reading import Reader
 from lit_s2s.data.record import Record
-from lit_s2s.errors import SPELLED_OUT, InputError, Notices, Place, suggest
+from lit_s2s.errors import SPELLED_OUT, UNKNOWN, InputError, Notices, Place, suggest
 from lit_s2s.nn.families import DESCRIPTIONS, Family, family_of, usual_tokenizer
 from lit_s2s.nn.packing import Packed, Tokens
-from lit_s2s.nn.weights import unique_state
+from lit_s2s.nn.weights import unique_state, unsharded
 from lit_s2s.optim.adamw import freeze
 from lit_s2s.optim.settings import OptimSettings
 from lit_s2s.settings import build, check_range
 from lit_s2s.storage.backbones import build_backbone
 from lit_s2s.storage.model_folder import FORMAT_VERSION, check_version, write_model
-from lit_s2s.storage.pretrained import Pretrained
-from lit_s2s.tasks.batch import OUTPUTS, Batch, E, Outputs, runs
+from lit_s2s.storage.pretrained import Pretrained, read_checkpoint
+from lit_s2s.tasks.batch import OUTPUTS, PASS_TOKENS, Batch, E, Outputs, runs
 from lit_s2s.tasks.ranks import first_rank_writes
 from lit_s2s.tokenization.settings import TokenizerSettings
 from lit_s2s.tokenization.tokenizer import Encoding, Tokenizer
@@ -35,12 +37,16 @@ R = TypeVar("R", bound=Record)
 B = TypeVar("B", bound=Batch[Any])
 Inputs = str | dict[str, Any] | Sequence[str | dict[str, Any]]
 
-_TASKS_OF: dict[Family, str] = {
-    "bert": "task=mlm, seq2seq or ner",
-    "encoder": "task=ner",
-    "causal": "task=clm or seq2seq",
-    "encoder_decoder": "task=span_corruption or seq2seq",
-}
+
+_MODULES: dict[str, Any] = {}
+
+
+def module_for(task: str) -> Any:
+    """The class of a task, which is in the module of the task's name."""
+    if task not in RECORD_TYPES:
+        raise InputError(f"There is no task {task!r}. {suggest(task, RECORD_TYPES)}")
+    import_module(f"lit_s2s.tasks.{task}")
+    return _MODULES[task]
 
 
 class TextModel(LightningModule, ABC, Generic[R, E, B]):
@@ -53,6 +59,7 @@ class TextModel(LightningModule, ABC, Generic[R, E, B]):
         tokenizer: The keys of the ``tokenizer`` config group.
         optim: The keys of the ``optim`` config group.
         max_length: The most tokens of input in one sequence, special tokens included.
+        activation_checkpointing: Compute each layer again in the backward pass, which saves memory and costs time.
     """
 
     record_type: ClassVar[type[Record]]
@@ -61,15 +68,18 @@ class TextModel(LightningModule, ABC, Generic[R, E, B]):
 
     def __init__(
         self,
-        pretrained: str | os.PathLike[str] | None,
+        pretrained: str | os.PathLike[str] | None = "",
         *,
         architecture: str | None = None,
         config: dict[str, Any] | None = None,
         tokenizer: dict[str, Any] | None = None,
         optim: dict[str, Any] | None = None,
         max_length: int | None = None,
+        activation_checkpointing: bool = False,
     ) -> None:
         super().__init__()
+        if pretrained == "":  # the default, so that no model starts at random unasked
+            raise InputError("Name a hub id or a folder with model.pretrained, or start from scratch with null (None).")
         self.pretrained = None if pretrained is None else os.fspath(pretrained)
         self.architecture = architecture or self.default_architecture
         self._check_family(self.architecture)
@@ -77,7 +87,14 @@ class TextModel(LightningModule, ABC, Generic[R, E, B]):
         self.tokenizer_settings = build(TokenizerSettings, tokenizer or {}, "tokenizer")
         self.optim = build(OptimSettings, optim or {}, "optim")
         self.max_length = max_length
+        self.activation_checkpointing = activation_checkpointing
+        self.pass_tokens: float = PASS_TOKENS
         self._tokenizer: Tokenizer | None = None
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "record_type" in vars(cls):  # a user's subclass of a task leaves the original in place
+            _MODULES.setdefault(cls.record_type.task, cls)
 
     # What a task defines.
 
@@ -142,9 +159,10 @@ class TextModel(LightningModule, ABC, Generic[R, E, B]):
     def _check_family(self, architecture: str) -> str:
         family = family_of(architecture)
         if family not in self.families:
+            fitting = [f"task={name}" for name in RECORD_TYPES if family in module_for(name).families]
             raise InputError(
                 f"task={self.record_type.task} cannot use {architecture}, which is {DESCRIPTIONS[family]}. For that "
-                f"model, set {_TASKS_OF[family]}; for this task, set model={self.default_architecture}."
+                f"model, set one of {', '.join(fitting)}; for this task, set model={self.default_architecture}."
             )
         return architecture
 
@@ -162,6 +180,8 @@ class TextModel(LightningModule, ABC, Generic[R, E, B]):
         try:
             self.build_head(source)
             freeze(self.backbone.stages(), self.optim.freeze_layers)
+            if self.activation_checkpointing:
+                self.backbone.checkpoint_activations()
         except InputError:
             del self.backbone  # a second call must not take a half-built model for a whole one
             raise
@@ -170,12 +190,9 @@ class TextModel(LightningModule, ABC, Generic[R, E, B]):
     def tokenize(self, texts: Sequence[str], places: Sequence[Place], notices: Notices) -> list[Encoding]:
         encodings, unknown = self.tokenizer.encode_batch(texts), self.tokenizer.unk_id
         for (ids, _), place in zip(encodings, places, strict=True):
+            notices.tokens += len(ids)
             notices.add(SPELLED_OUT, place, sum(map(self.tokenizer.control_ids.__contains__, ids)))
-        if unknown is not None:
-            counts = [encoding.ids.count(unknown) for encoding in encodings]
-            if any(counts):
-                first = next(place for place, count in zip(places, counts, strict=True) if count)
-                notices.add_unknown(sum(counts), sum(len(encoding.ids) for encoding in encodings), first)
+            notices.add(UNKNOWN, place, 0 if unknown is None else ids.count(unknown))
         return encodings
 
     # Running the network.
@@ -187,7 +204,8 @@ class TextModel(LightningModule, ABC, Generic[R, E, B]):
 
     def passes(self, inputs: Sequence[Tokens]) -> list[Packed]:
         """Packed for the backbone, in several parts if there are very many tokens."""
-        return [self.backbone.pack(inputs[run]) for run in runs([len(tokens.ids) for tokens in inputs], len(inputs))]
+        parts = runs([len(tokens.ids) for tokens in inputs], len(inputs), self.pass_tokens)
+        return [self.backbone.pack(inputs[part]) for part in parts]
 
     def encode(self, batch: B) -> Tensor:
         return torch.cat([self.backbone.encode(packed) for packed in batch.inputs])  # [wanted, hidden]
@@ -307,17 +325,27 @@ class TextModel(LightningModule, ABC, Generic[R, E, B]):
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a model folder that needs nothing else. Of several ranks the first writes, and the others wait."""
+        self.write(Path(folder).expanduser())
+
+    def write(self, folder: Path, note: Any = None) -> None:
         self.configure_model()
+        tensors = {name: unsharded(tensor) for name, tensor in unique_state(self).items()}
         with first_rank_writes() as writes:
             if writes:
-                config = {"task": self.record_type.task, **self.blueprint()}
-                write_model(Path(folder).expanduser(), config, unique_state(self), self.tokenizer)
+                write_model(folder, {"task": self.record_type.task, **self.blueprint()}, tensors, self.tokenizer, note)
 
     def restore(self, saved: Pretrained) -> None:
         """Take every weight from a folder that ``save`` wrote for this network."""
         self.configure_model()
         for name, part in self.named_children():
             saved.weights.fill(part, name)
+
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
+        """Lightning's, once the file has been found to name nothing that would be fetched or imported."""
+        if isinstance(checkpoint_path, str | os.PathLike) and Path(checkpoint_path).is_file():
+            read_checkpoint(Path(checkpoint_path))
+        return super().load_from_checkpoint(checkpoint_path, *args, **{"weights_only": True, **kwargs})
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["hyper_parameters"] = self.arguments()

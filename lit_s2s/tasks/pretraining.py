@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from lit_s2s.data.documents import DocumentUnit
 from lit_s2s.data.text import Text
 from lit_s2s.errors import Notices
-from lit_s2s.tasks.language import LanguageModule, TokenExample
+from lit_s2s.tasks.evaluation import Case, plain
+from lit_s2s.tasks.language import LanguageModule, TokenBatch, TokenExample
 from lit_s2s.tokenization.stream import Stream, StreamStyle, encode_stream
 
 
@@ -24,7 +26,7 @@ class PretrainingModule(LanguageModule[Text]):
     """``document`` is that of the training data, and so the default for scoring other files."""
 
     def __init__(
-        self, pretrained: str | os.PathLike[str] | None, *, document: DocumentUnit = "line", **shared: Any
+        self, pretrained: str | os.PathLike[str] | None = "", *, document: DocumentUnit = "line", **shared: Any
     ) -> None:
         super().__init__(pretrained, **shared)
         self.document = document
@@ -49,6 +51,19 @@ class PretrainingModule(LanguageModule[Text]):
     def to_examples(self, records: Sequence[Text], notices: Notices) -> list[TokenExample]:
         """For direct calls, where each text stands alone. A data module packs texts into blocks instead."""
         return [self._alone(r, notices) if r.labelled else self.prompt_example(r, notices) for r in records]
+
+    def assess(self, hidden: Tensor, batch: TokenBatch) -> tuple[Tensor, list[Case]]:
+        layer, features = self.output(hidden)
+        losses = layer.token_losses(features, batch.labels)
+        means = [rows.mean().nan_to_num() for rows in losses.cpu().split([e.count for e in batch.examples])]
+        cases = []
+        for mean, example in zip(map(float, means), batch.examples, strict=True):
+            ((ids, _, prefix, _),) = example.inputs
+            lines = {"Input": plain(self.tokenizer.decode(ids[:prefix]))}
+            if list(ids[1:]) != list(example.labels[:-1]):  # not simply the next tokens
+                lines["To predict"] = plain(self.tokenizer.decode(example.labels))
+            cases.append(Case(mean, "", f"loss {mean:.2f}", lines))
+        return losses.sum(), cases
 
     def _alone(self, record: Text, notices: Notices) -> TokenExample:
         style, length = self.stream_style(), self.blocking().length

@@ -9,11 +9,13 @@ from torchmetrics import MetricCollection
 
 from lit_s2s.data.seq2seq import Pair
 from lit_s2s.errors import InputError, Notices
+from lit_s2s.metrics.published import CslScores
 from lit_s2s.metrics.text import Bleu, ExactMatch, Rouge
 from lit_s2s.nn.encoder import Encoder
 from lit_s2s.nn.generators import EncoderDecoderModel
 from lit_s2s.settings import check_range
 from lit_s2s.storage.pretrained import Pretrained
+from lit_s2s.tasks.evaluation import Case, Scores, plain
 from lit_s2s.tasks.generation import GeneratingModule
 from lit_s2s.tasks.language import TokenBatch, TokenExample
 
@@ -33,7 +35,7 @@ class Seq2SeqModule(GeneratingModule[Pair]):
 
     def __init__(
         self,
-        pretrained: str | os.PathLike[str] | None,
+        pretrained: str | os.PathLike[str] | None = "",
         *,
         max_target_length: int = 64,
         label_smoothing: float = 0.0,
@@ -49,7 +51,7 @@ class Seq2SeqModule(GeneratingModule[Pair]):
         self.text_metrics = MetricCollection({"bleu": Bleu(), "exact_match": ExactMatch()}, compute_groups=False)
 
     def build_head(self, source: Pretrained | None) -> None:
-        if isinstance(self.backbone, Encoder) and self.backbone.config.type_vocab_size < 2:
+        if isinstance(self.backbone, Encoder) and not self.backbone.has_segments:
             raise InputError("UniLM needs two segments and this model has one. Set model.config.type_vocab_size=2.")
         super().build_head(source)
 
@@ -83,18 +85,28 @@ class Seq2SeqModule(GeneratingModule[Pair]):
             for record, found in zip(batch.records, results, strict=True)
         ]
 
-    def update_scores(self, hidden: Tensor, batch: TokenBatch) -> None:
+    def assess(self, hidden: Tensor, batch: TokenBatch) -> tuple[Tensor, list[Case]]:
         predictions = [row["prediction"] for row in self.predict_batch(batch)]
         references = [record.target for record in batch.records]
         self.rouge.update(predictions, references)
         self.text_metrics.update(predictions, references)
+        cases = []
+        for record, prediction, (*_, score) in zip(batch.records, predictions, self.rouge.latest, strict=True):
+            texts = {"Source": record.source, "Reference": record.target, "Predicted": prediction}
+            lines = {caption: plain(text) for caption, text in texts.items()}
+            cases.append(Case(1 - score, str(record.place), f"ROUGE-L {score:.2f}", lines))
+        return self.loss_sum(hidden, batch), cases
 
-    def finish_scores(self) -> tuple[dict[str, Tensor], dict[str, str]]:
-        scores = {**super().finish_scores()[0], **self.rouge.compute(), **self.text_metrics.compute()}
-        notes = {"unit": self.rouge.unit()}
+    def score_like(self, convention: str) -> None:
+        self.text_metrics["bleu"] = CslScores()  # its results replace the standard ones of the same names
+
+    def finish_scores(self) -> Scores:
+        scores = {**super().finish_scores().values, **self.rouge.compute(), **self.text_metrics.compute()}
+        as_published = isinstance(self.text_metrics["bleu"], CslScores)
+        notes = {"unit": "character", "scores": "csl"} if as_published else {"unit": self.rouge.unit()}
         self.rouge.reset()
         self.text_metrics.reset()
-        return scores, notes
+        return Scores(scores, notes)
 
     def _source_limit(self) -> int:
         """Where source and target share limited positions, the source leaves room for the longest target."""

@@ -35,7 +35,7 @@ class SpanCorruptionModule(PretrainingModule, GeneratingModule[Text]):
 
     def __init__(
         self,
-        pretrained: str | os.PathLike[str] | None,
+        pretrained: str | os.PathLike[str] | None = "",
         *,
         mask_rate: float = 0.15,
         mean_span: float = 3.0,

@@ -8,7 +8,7 @@ from typing import Any
 import tokenizers
 
 from lit_s2s import hub
-from lit_s2s.data.files import TextFile
+from lit_s2s.data.files import DataFile
 from lit_s2s.errors import InputError
 from lit_s2s.tokenization.subwords import byte_level, from_sentencepiece
 from lit_s2s.tokenization.tokenizer import THEIR_NAMES, Tokenizer, fold_case
@@ -69,9 +69,9 @@ def word_splitter(
     name = WordSplitter.name_of(pre_tokenize) if pre_tokenize else saved.get("pre_tokenize")
     words = saved.get("user_words", []) if name == "jieba" else []
     if user_dict:
-        lines = TextFile.open(Path(user_dict).expanduser()).lines
+        lines = DataFile(Path(user_dict).expanduser()).lines()
         words = [" ".join((fold_case(line) if lowercase else line).split()) for line in lines if line.strip()]
-    return WordSplitter(name or "jieba", words) if name or user_dict else None
+    return WordSplitter(name or "jieba", words, trusted=bool(pre_tokenize)) if name or user_dict else None
 
 
 def _read(path: Path, published: dict[str, Any]) -> tokenizers.Tokenizer:
@@ -88,7 +88,7 @@ def _read(path: Path, published: dict[str, Any]) -> tokenizers.Tokenizer:
                 extra = published.get("extra_ids", 100 * is_t5)
                 backend.add_special_tokens([f"<extra_id_{number}>" for number in reversed(range(extra))])
         else:
-            tokens = TextFile.open(path).lines
+            tokens = list(DataFile(path).lines())
             if "[UNK]" not in tokens:
                 raise InputError("there is no [UNK] in it. A WordPiece vocabulary has one token a line.", path)
             backend = wordpiece(tokens, lowercase=bool(published.get("do_lower_case")))

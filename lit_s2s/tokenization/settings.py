@@ -31,7 +31,7 @@ class TokenizerSettings:
         """The tokenizer that these settings or the checkpoint name, if there is one."""
         name = self.path or pretrained
         if self.state or not name:
-            return Tokenizer.from_state(self.state) if self.state else None
+            return Tokenizer.from_state(self.state, self.pre_tokenize) if self.state else None
         tokenizer = load_tokenizer(
             name, lowercase=self.lowercase, pre_tokenize=self.pre_tokenize, user_dict=self.user_dict
         )
@@ -52,7 +52,8 @@ class TokenizerSettings:
         splitter = word_splitter(self.pre_tokenize, self.user_dict, bool(self.lowercase), {})
         words = splitter and (splitter.name, splitter.user_words)
         key = fingerprint(_METHOD, corpus.fingerprint, chosen.kind, self.vocab_size, self.lowercase, words)
-        return load_tokenizer(cached("tokenizers", key, lambda folder: chosen.train_into(folder, corpus)))
+        folder = cached("tokenizers", key, lambda folder: chosen.train_into(folder, corpus))
+        return load_tokenizer(folder, pre_tokenize=self.pre_tokenize)
 
     def train_into(self, folder: Path, corpus: Corpus) -> None:
         lowercase = bool(self.lowercase)

@@ -90,6 +90,11 @@ class Tokenizer:
     def end(self) -> int:
         return self.special_id("sep")
 
+    @property
+    def between(self) -> list[int]:
+        """The tokens between the texts of a pair: BERT has one, and RoBERTa and its kin two."""
+        return [self.end] * (2 if self.specials.get("sep") == "</s>" else 1)
+
     @cached_property
     def sentinels(self) -> list[int]:
         """The ids of sentinel 0, 1, and so on. They are found by name, since no two models number them alike."""
@@ -160,8 +165,10 @@ class Tokenizer:
         }
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Tokenizer":
-        splitter = WordSplitter(state["pre_tokenize"], state["user_words"]) if state["pre_tokenize"] else None
+    def from_state(cls, state: dict[str, Any], pre_tokenize: str | None = None) -> "Tokenizer":
+        """``pre_tokenize`` is the user's own name for the saved word splitter, if there is one."""
+        name = state["pre_tokenize"] and (pre_tokenize or state["pre_tokenize"])
+        splitter = WordSplitter(name, state["user_words"], trusted=bool(pre_tokenize)) if name else None
         return cls(tokenizers.Tokenizer.from_str(state["pipeline"]), splitter, state["specials"])
 
     def _words(self, encoding: Encoding) -> list[Word]:

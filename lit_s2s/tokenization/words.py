@@ -19,11 +19,12 @@ _USER_ENTRY = re.compile(r"(.+?)(?: +(\d+))?(?: +[a-z]+)?")  # jieba's "word [fr
 class WordSplitter:
     """A splitter held by name, so that it pickles and can be saved; the function is found again on first use."""
 
-    def __init__(self, name: str, user_words: Sequence[str] = ()) -> None:
+    def __init__(self, name: str, user_words: Sequence[str] = (), *, trusted: bool = True) -> None:
         if user_words and name != "jieba":
             raise InputError("tokenizer.user_dict is a jieba dictionary. Set tokenizer.pre_tokenize=jieba.")
         self.name = name
         self.user_words = list(user_words)
+        self.trusted = trusted  # the user named it; a name that only a file gives is never imported
 
     @classmethod
     def name_of(cls, splitter: str | Splitter) -> str:
@@ -59,10 +60,18 @@ class WordSplitter:
 
     @cached_property
     def _split(self) -> Splitter:
-        return _jieba(self.user_words) if self.name == "jieba" else _import(self.name)
+        if self.name == "jieba":
+            return _jieba(self.user_words)
+        if not self.trusted:
+            raise InputError(
+                f"This model splits words with the function {self.name}, and no code runs because a file names it. "
+                "If you trust it, name it yourself: tokenizer.pre_tokenize= in training, --pre-tokenize in other "
+                "commands, or pre_tokenize= in Python."
+            )
+        return _import(self.name)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"name": self.name, "user_words": self.user_words}
+        return {"name": self.name, "user_words": self.user_words, "trusted": self.trusted}
 
 
 def _import(name: str) -> Splitter:

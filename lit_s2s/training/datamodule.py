@@ -1,5 +1,6 @@
 """One data module for every task. The task that it is used with says how to read, tokenize and collate."""
 
+import os
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -7,12 +8,13 @@ from lightning import LightningDataModule, Trainer
 
 from lit_s2s.data.documents import DocumentUnit
 from lit_s2s.data.reading import Data, Reader
-from lit_s2s.errors import InputError, Notices
+from lit_s2s.errors import InputError, Notices, log
 from lit_s2s.settings import check_range
 from lit_s2s.tasks.loading import Task
 from lit_s2s.tasks.pretraining import PretrainingModule
 from lit_s2s.training.loaders import EvalLoader, TrainLoader
 from lit_s2s.training.splits import Split, block_splits, record_splits
+from lit_s2s.training.streaming import Streamed, StreamLoader
 
 _SPLITS = {"fit": ("train", "val"), "validate": ("val",), "test": ("test",), "predict": ("predict",)}
 
@@ -27,7 +29,8 @@ class TextDataModule(LightningDataModule):
         eval_batch_size: The records that one device scores or predicts at once.
         val_size: Without ``val``, the records to set aside, or their share if below 1. By default 5%, at most 2,000.
         document: What one document of plain text is.
-        seed: Decides the records set aside, the order of training, and its masks.
+        seed: Decides the records set aside, the order of training, its masks and its dropout. By default, the seed
+            that ``seed_everything`` was given, or 0.
     """
 
     def __init__(
@@ -46,7 +49,7 @@ class TextDataModule(LightningDataModule):
         format: str | None = None,
         encoding: str | None = None,
         fields: dict[str, str | int] | None = None,
-        seed: int = 0,
+        seed: int | None = None,
     ) -> None:
         super().__init__()
         for name, value, low in (
@@ -59,11 +62,14 @@ class TextDataModule(LightningDataModule):
             check_range(f"data.{name}", value, low)
         self.sources = {"train": train, "val": val, "test": test, "predict": predict}
         self.batch_size, self.eval_batch_size = batch_size, eval_batch_size
-        self.val_size, self.seed, self.document = val_size, seed, document
+        self.val_size, self.document = val_size, document
+        self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0)) if seed is None else seed
         self.for_task = {"max_length": max_length, "max_target_length": max_target_length, "document": document}
         self.reading: dict[str, Any] = {"format": format, "encoding": encoding, "fields": fields}
         self.splits: dict[str, Split] = {}
+        self.streams: dict[str, Streamed] = {}  # test and predict, unless they are a corpus
         self._task: Task | None = None
+        self._streaming: StreamLoader | None = None
 
     def setup(self, stage: str) -> None:
         trainer = self._running()
@@ -74,8 +80,8 @@ class TextDataModule(LightningDataModule):
     def prepare(self, task: Task, names: Sequence[str]) -> Notices:
         """Read all the splits, and only then build the model and tokenize. What is ready is not done again."""
         if task is not self._task:
-            self._task, self.splits = task, {}
-        sources = {name: self.sources[name] for name in names if name not in self.splits}
+            self._task, self.splits, self.streams = task, {}, {}
+        sources = {name: self.sources[name] for name in names if name not in self.splits | self.streams}
         if "val" in sources and sources["val"] is None and self.sources["train"] is not None:
             sources["train"] = self.sources["train"]
         for name, data in sources.items():
@@ -86,29 +92,49 @@ class TextDataModule(LightningDataModule):
                 setattr(task, name, value)
 
         reader: Reader[Any] = Reader(task.record_type, **self.reading, document=self.document or "line")
-        if isinstance(task, PretrainingModule) and "predict" not in sources:
+        is_corpus = isinstance(task, PretrainingModule) and "predict" not in sources
+        if isinstance(task, PretrainingModule) and is_corpus:
             reader.document = task.document
-            self.splits |= block_splits(task, sources, reader, self.val_size, self.seed)
-        else:
-            self.splits |= record_splits(task, sources, reader, self.val_size, self.seed)
+        for name in () if is_corpus else ("test", "predict"):
+            if (data := sources.pop(name, None)) is not None:
+                self.streams[name] = Streamed(data, reader, self.eval_batch_size, labelled=name == "test")
+        self.splits |= (block_splits if is_corpus else record_splits)(task, sources, reader, self.val_size, self.seed)  # type: ignore[arg-type]
         return reader.notices
+
+    def teardown(self, stage: str) -> None:
+        if self._streaming is not None and stage in ("test", "predict"):
+            self._streaming.report()
+            self._streaming = None
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: split.digest for name, split in self.splits.items() if name != "test"}
+
+    def changed_splits(self, state: dict[str, Any]) -> list[str]:
+        return [name for name, digest in self.state_dict().items() if state.get(name, digest) != digest]
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if self._running().state.fn == "fit" and (changed := self.changed_splits(state)):
+            log.warning("The %s data is not what the checkpoint was trained with.", " and ".join(changed))
 
     def train_dataloader(self) -> TrainLoader:
         assert self._task is not None
         return TrainLoader(self.splits["train"], self._task.to_batch, self.batch_size, self.seed, self._running())
 
-    def val_dataloader(self) -> EvalLoader:
+    def val_dataloader(self) -> EvalLoader | StreamLoader:
         return self._eval_loader("val")
 
-    def test_dataloader(self) -> EvalLoader:
+    def test_dataloader(self) -> EvalLoader | StreamLoader:
         return self._eval_loader("test")
 
-    def predict_dataloader(self) -> EvalLoader:
+    def predict_dataloader(self) -> EvalLoader | StreamLoader:
         return self._eval_loader("predict")
 
-    def _eval_loader(self, name: str) -> EvalLoader:
+    def _eval_loader(self, name: str) -> EvalLoader | StreamLoader:
         assert self._task is not None
-        return EvalLoader(self.splits[name](0), self._task.to_batch, self.eval_batch_size, self._running())
+        if name in self.streams:
+            self._streaming = StreamLoader(self.streams[name], self._task, self._running())
+            return self._streaming
+        return EvalLoader(self.splits[name].examples(0), self._task.to_batch, self.eval_batch_size, self._running())
 
     def _running(self) -> Trainer:
         if self.trainer is None:

@@ -1,40 +1,51 @@
 """Prediction and scoring of a saved model, on any number of devices."""
 
-from itertools import zip_longest
+from collections.abc import Callable
 from typing import Any
 
-import torch.distributed as dist
-from lightning import Trainer
+from lightning import Callback, LightningModule, Trainer
 
+from lit_s2s.cluster import launched_as
 from lit_s2s.tasks.loading import Task
+from lit_s2s.tasks.ranks import from_all_ranks
 from lit_s2s.training.datamodule import TextDataModule
-from lit_s2s.training.hardware import build_trainer, leaving_together
+from lit_s2s.training.hardware import build_trainer
+from lit_s2s.training.processes import supervising
 from lit_s2s.training.progress import Progress
 
-
-def predict(task: Task, data: TextDataModule, *, devices: int, precision: str) -> list[dict[str, Any]] | None:
-    """The predictions in input order on the first rank, and None on the others."""
-    trainer = _trainer(task, devices, precision)
-    if not data.splits["predict"](0):
-        return []
-    with leaving_together(trainer):
-        shares: list[Any] = [trainer.predict(task, data)] * trainer.world_size
-        if trainer.world_size > 1:
-            dist.gather_object(shares[0], shares if trainer.is_global_zero else None)
-    if not trainer.is_global_zero:
-        return None
-    return [row for turn in zip_longest(*shares, fillvalue=()) for batch in turn for row in batch]
+Write = Callable[[list[dict[str, Any]]], object]
 
 
-def evaluate(task: Task, data: TextDataModule, *, devices: int, precision: str) -> dict[str, Any] | None:
-    """The scores, with notes on how they were counted, on the first rank, and None on the others."""
-    trainer = _trainer(task, devices, precision)
-    with leaving_together(trainer):
+class InInputOrder(Callback):
+    """Hands predictions to ``write`` on the first rank as they are made. Ranks take batches in turn."""
+
+    def __init__(self, write: Write) -> None:
+        self.write = write
+
+    def on_predict_batch_end(
+        self, trainer: Trainer, task: LightningModule, outputs: Any, batch: Any, index: int, dataloader_idx: int = 0
+    ) -> None:
+        rows = [row for share in from_all_ranks(outputs) for row in share]
+        if trainer.is_global_zero:
+            self.write(rows)
+
+
+def predict(task: Task, data: TextDataModule, write: Write, **hardware: Any) -> None:
+    trainer = _trainer(task, [InInputOrder(write)], hardware)
+    if data.streams["predict"].sizes:
+        with supervising(trainer, "--batch-size"):
+            trainer.predict(task, data, return_predictions=False)
+
+
+def evaluate(task: Task, data: TextDataModule, **hardware: Any) -> dict[str, Any]:
+    """The scores, with notes on how they were counted."""
+    trainer = _trainer(task, [], hardware)
+    with supervising(trainer, "--batch-size"):
         trainer.test(task, data, verbose=False)
-    return task.scores | task.score_notes if trainer.is_global_zero else None
+    return task.scores | task.evaluation.notes
 
 
-def _trainer(task: Task, devices: int, precision: str) -> Trainer:
-    return build_trainer(
-        task, devices=devices, precision=precision, logger=False, enable_checkpointing=False, callbacks=[Progress()]
-    )
+def _trainer(task: Task, callbacks: list[Callback], hardware: dict[str, Any]) -> Trainer:
+    if launched_as() and hardware["devices"] == 1:  # the default, so the launcher decides
+        hardware["devices"] = "auto"
+    return build_trainer(task, **hardware, logger=False, enable_checkpointing=False, callbacks=[*callbacks, Progress()])

@@ -1,6 +1,7 @@
 """Loaders that shard themselves. They are not DataLoaders, so Lightning adds no sampler and pads no data."""
 
 import math
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -25,7 +26,7 @@ class TrainLoader:
         self.trainer = trainer
 
     def __len__(self) -> int:
-        return math.ceil(len(self.split(0)) / self.batch_size) * self.trainer.accumulate_grad_batches
+        return math.ceil(len(self.split.examples(0)) / self.batch_size) * self.trainer.accumulate_grad_batches
 
     def __iter__(self) -> Iterator[Batch[Any]]:
         # A generator, so this runs at the first batch, by which time Lightning has restored a resumed run's place.
@@ -33,15 +34,17 @@ class TrainLoader:
         parts, ranks = trainer.accumulate_grad_batches, trainer.world_size
         epoch = trainer.fit_loop.epoch_progress.current.processed  # type: ignore[attr-defined]
         steps_done = trainer.fit_loop.epoch_loop.batch_progress.current.completed // parts
-        examples = self.split(epoch)
-        for indices in global_batches(len(examples), self.batch_size, self.seed, epoch, steps_done):
+        examples = self.split.examples(epoch)
+        batches = global_batches(len(examples), self.batch_size, self.seed, epoch, steps_done)
+        for number, indices in enumerate(batches, steps_done):
             step = [examples[index] for index in indices]
             lengths = [example.tokens for example in step]
             # Lightning divides by the parts and DDP by the ranks; what is left is the mean over the whole step.
             scale = parts * ranks / max(sum(example.count for example in step), 1)
-            for hand in deal(lengths, parts * ranks)[trainer.global_rank :: ranks]:
+            for place, hand in list(enumerate(deal(lengths, parts * ranks)))[trainer.global_rank :: ranks]:
                 batch = self.collate([step[index] for index in hand]) if hand else _filler(step, self.collate)
-                yield replace(batch, scale=scale if hand else 0.0, step_tokens=sum(lengths))
+                seed = zlib.crc32(repr((self.seed, epoch, number, place)).encode())
+                yield replace(batch, scale=scale if hand else 0.0, step_tokens=sum(lengths), seed=seed)
 
     # The trainer's own counters say where to resume. These two tell Lightning that resuming is safe.
 

@@ -3,115 +3,169 @@
 import json
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from lightning import Callback, Trainer, seed_everything
-from lightning.pytorch.callbacks import EarlyStopping
-from lightning.pytorch.loggers import CSVLogger
+import yaml
+from lightning import Callback, LightningModule, Trainer, seed_everything
 
-from lit_s2s.errors import InputError, log, suggest
-from lit_s2s.settings import check_range
+from lit_s2s.cluster import is_first_rank
+from lit_s2s.errors import InputError, Stopped, log
+from lit_s2s.settings import build, check_range, flatten
 from lit_s2s.storage.atomic import write_text
-from lit_s2s.storage.pretrained import Pretrained
-from lit_s2s.tasks.loading import Task
-from lit_s2s.training.callbacks import (
-    LAST,
-    AtomicCheckpointIO,
-    BestModel,
-    CheckpointSettings,
-    RecentCheckpoints,
-    RunRecord,
-    SeededDropout,
-)
+from lit_s2s.storage.pretrained import read_checkpoint
+from lit_s2s.tasks.evaluation import Evaluation
+from lit_s2s.tasks.loading import Task, load
+from lit_s2s.tasks.ranks import from_all_ranks
+from lit_s2s.training import resuming
+from lit_s2s.training.best import BestModel
+from lit_s2s.training.checkpoints import LAST, Checkpoints, CheckpointSettings
 from lit_s2s.training.datamodule import TextDataModule
-from lit_s2s.training.hardware import build_trainer, leaving_together
+from lit_s2s.training.hardware import build_trainer
+from lit_s2s.training.history import History
+from lit_s2s.training.loggers import build_logger, check_logger
+from lit_s2s.training.processes import supervising
 from lit_s2s.training.progress import Progress
+from lit_s2s.training.report import write_report
 
 
-class Result(NamedTuple):
-    scores: dict[str, dict[str, float]]  # by split
-    notes: dict[str, str]
-
-
-class Run:
+class Run(Callback):
     """Making one checks everything and writes nothing; ``fit`` then starts the other ranks and trains."""
 
-    def __init__(
-        self,
-        task: Task,
-        data: TextDataModule,
-        *,
-        folder: Path,
-        trainer: Mapping[str, Any],
-        checkpoint: CheckpointSettings,
-        seed: int,
-        settings: str,
-    ) -> None:
-        self.task, self.data, self.folder = task, data, folder
-        names = (*task.metric_names, "loss")
-        monitor = (checkpoint.monitor or names[0]).removeprefix("val/")
-        if monitor not in names:
-            raise InputError(f"checkpoint.monitor={monitor} is not a metric of this task. {suggest(monitor, names)}")
-        mode = "min" if monitor in ("loss", "perplexity") else "max"
-        self.best = BestModel(folder / "model", monitor, mode)
-        callbacks: list[Callback] = [RunRecord(folder / "config.yaml", settings), SeededDropout(seed), self.best]
-        if checkpoint.patience:
-            if trainer.get("limit_val_batches") == 0:
-                raise InputError("checkpoint.patience needs validation. Leave out trainer.limit_val_batches=0.")
-            callbacks.append(EarlyStopping(f"val/{monitor}", patience=checkpoint.patience, mode=mode))
-        if trainer.get("enable_progress_bar", True):
+    def __init__(self, task: Task, data: TextDataModule, config: dict[str, Any]) -> None:
+        self.task, self.data, self.config = task, data, config
+        self.folder = Path(str(config["output_dir"])).expanduser()
+        self.last = self.folder / "checkpoints" / LAST
+        self.saved = read_checkpoint(self.last) if config["resume"] and self.last.exists() else {}
+        if before := self.saved.get("run", {}).get("config"):
+            resuming.compare_settings(before, config, self.last)
+        if config.get("logger"):
+            check_logger(config["logger"])
+        settings = build(CheckpointSettings, config["checkpoint"], "checkpoint")
+        self.history = History(self.folder)
+        self.best = BestModel(self.folder, settings, self.history)
+        self.best.watch(task)
+        self.trainer = self._build_trainer(config["trainer"], settings)
+        self._prepare_data()
+        if self.saved:
+            resuming.refuse_changed_data(data.changed_splits(self.saved.get(type(data).__name__, {})), self.last)
+            task.on_load_checkpoint(self.saved)
+            self.history.rewind(self.saved["global_step"])
+            self.best.recall()
+            log.info("Going on from step %d of %s.", self.history.step, self.last)
+
+    def _build_trainer(self, given: Mapping[str, Any], settings: CheckpointSettings) -> Trainer:
+        if settings.patience and given.get("limit_val_batches") == 0:
+            raise InputError("checkpoint.patience needs validation. Leave out trainer.limit_val_batches=0.")
+        if {"callbacks", "plugins", "logger"} & set(given):
+            raise InputError(
+                "trainer.callbacks, .plugins and .logger take objects. Set logger=, or use lit-s2s-lightning."
+            )
+        callbacks: list[Callback] = [self, self.history, self.best]
+        if given.get("enable_progress_bar", True):
             callbacks.append(Progress())
-        if trainer.get("enable_checkpointing", True):
-            callbacks.append(RecentCheckpoints(folder / "checkpoints", checkpoint))
-        arguments = {"default_root_dir": folder, "enable_model_summary": False, **trainer}
+        if given.get("enable_checkpointing", True):
+            callbacks.append(Checkpoints(self.folder, settings, self.history, self.config))
+        arguments = {"default_root_dir": self.folder, "enable_model_summary": False, "logger": False, **given}
         if isinstance(parts := arguments.get("accumulate_grad_batches", 1), int):
             check_range("trainer.accumulate_grad_batches", parts, 1)
-            for name in ("val_check_interval", "limit_train_batches"):  # Lightning counts parts of a step; we, steps
-                if isinstance(arguments.get(name), int):
-                    arguments[name] *= parts
-        if arguments.get("logger", True) is True:
-            arguments["logger"] = CSVLogger(folder, name="logs", flush_logs_every_n_steps=10)
-        if {"callbacks", "plugins"} & set(arguments):
-            raise InputError("trainer.callbacks and trainer.plugins take objects. Use lightning.Trainer from Python.")
-        self.trainer: Trainer = build_trainer(task, **arguments, callbacks=callbacks, plugins=[AtomicCheckpointIO()])
+        return build_trainer(self.task, **arguments, callbacks=callbacks, enable_autolog_hparams=False)
 
-        seed_everything(seed, verbose=False)
+    def _prepare_data(self) -> None:
+        task, data, trainer = self.task, self.data, self.trainer
+        seed_everything(self.config["seed"], verbose=False)
         notices = data.prepare(task, ["train", "val"] + ["test"] * (data.sources["test"] is not None))
-        sizes = {name: len(split(0)) for name, split in data.splits.items()}
-        unit = "records" if data.splits["train"](0)[0].record else "blocks"
+        sizes = {name: len(split.examples(0)) for name, split in data.splits.items()}
+        sizes |= {name: sum(stream.sizes) for name, stream in data.streams.items()}
+        unit = "records" if data.splits["train"].examples(0)[0].record else "blocks"
         log.info("Data: %s %s.", ", ".join(f"{size:,} {name}" for name, size in sizes.items()), unit)
         notices.report()
-        interval = trainer.get("val_check_interval")
-        if isinstance(interval, int) and interval > math.ceil(sizes["train"] / data.batch_size):
-            self.trainer.check_val_every_n_epoch = None  # count the steps across epochs
+        self.best.watch(task)  # the data may have decided which metrics there are
+        _count_in_steps(trainer, math.ceil(sizes["train"] / data.batch_size))
         log.info(
             "Model: %s %s, %.1fM parameters. Devices: %d x %s, %s.",
             task.backbone.architecture,
             f"from {task.pretrained}" if task.pretrained else "from scratch",
             sum(parameter.numel() for parameter in task.parameters()) / 1e6,
-            self.trainer.world_size,
-            self.trainer.strategy.root_device.type,
-            self.trainer.precision,
+            trainer.num_nodes * trainer.num_devices,
+            trainer.strategy.root_device.type,
+            trainer.precision,
         )
 
-    def fit(self, *, resume: bool) -> Result:
-        task, trainer, best = self.task, self.trainer, self.best
-        last = self.folder / "checkpoints" / LAST
-        start = last if resume and last.exists() else None
-        if start:
-            log.info("Going on from %s.", start)
-        with leaving_together(trainer):
-            trainer.fit(task, self.data, ckpt_path=start, weights_only=True)
-            if not best.best:  # validation is switched off, so the last model is the only candidate
-                task.save(best.folder)
-            trainer.strategy.barrier()
-            task.restore(Pretrained(best.folder))
-            scores = {"val": best.best["scores"]} if best.best else {}
-            if "test" in self.data.splits:
-                trainer.test(task, self.data, verbose=False)
-                scores["test"] = task.scores
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if stage == "test":
+            return
+        own = {f"{name} data": digest for name, digest in self.data.state_dict().items()}
+        own |= {"checkpoint": self.history.step, **flatten({"optim": self.config["optim"], "seed": self.data.seed})}
+        if name := next(
+            (name for theirs in from_all_ranks(own) for name in own if theirs.get(name) != own[name]), None
+        ):
+            raise Stopped(
+                f"Error: The ranks differ in their {name}. Give all nodes the same command, data and output_dir."
+            )
+        if trainer.is_global_zero:
+            write_text(self.folder / "config.yaml", self._settings())
+
+    def fit(self) -> dict[str, Evaluation]:
+        """The best model's results, by split."""
+        trainer, results = self.trainer, {}
+        with supervising(trainer, "data.eval_batch_size"):
+            try:
+                self._train()
+            except Stopped:
+                with suppress(InputError):
+                    self._report({"val": self.best.evaluation})
+                raise
+            if self.best.evaluation.scores:
+                results["val"] = self.best.evaluation
+            if self.data.sources["test"] is not None:
+                trainer.strategy.barrier()
+                trainer.test(best := self.best_model(), self.data, verbose=False)
+                results["test"] = best.evaluation
+            self._report(results)
             if trainer.is_global_zero:
-                flat = {f"{split}/{name}": value for split, named in scores.items() for name, value in named.items()}
+                flat = {f"{split}/{name}": x for split, result in results.items() for name, x in result.scores.items()}
+                flat = dict(sorted(flat.items(), key=lambda item: item[0] != f"val/{self.best.monitor}"))
                 write_text(self.folder / "metrics.json", json.dumps(flat, ensure_ascii=False, indent=2) + "\n")
-        return Result(scores, best.best.get("notes", task.score_notes))
+        return results
+
+    def best_model(self) -> Task:
+        return load(self.best.folder, pre_tokenize=self.task.tokenizer_settings.pre_tokenize)
+
+    def _train(self) -> None:
+        task, trainer, step = self.task, self.trainer, self.history.step
+        owed = self.saved.get("run", {}).get("validates") and step not in dict(self.history.series("val/loss"))
+        if owed:  # the run ended between this checkpoint and its validation
+            task.load_state_dict(self.saved["state_dict"])
+            trainer.validate(task, self.data, verbose=False)
+        start, self.saved = self.last if self.saved else None, {}
+        if settings := self.config.get("logger"):
+            trainer.logger = logger = build_logger(settings, self.folder, step, is_first_rank=is_first_rank())
+            if not step:
+                logger.log_hyperparams(flatten(self.config))
+            if owed:
+                logger.log_metrics({f"val/{name}": value for name, value in task.scores.items()}, step - 1)
+        if not (self.best.is_out_of_patience and self.best.evaluation.scores):
+            trainer.fit(task, self.data, ckpt_path=start, weights_only=True)
+
+    def _report(self, results: dict[str, Evaluation]) -> None:
+        if self.trainer.is_global_zero:
+            self.history.write(self.trainer)
+            title = f"{self.task.record_type.task}: {self.folder}"
+            write_report(self.folder / "report.html", title, results, self.best, self._settings())
+
+    def _settings(self) -> str:
+        return yaml.safe_dump(self.config, allow_unicode=True, sort_keys=False).replace("${", "\\${")
+
+
+def _count_in_steps(trainer: Trainer, steps: int) -> None:
+    """Lightning counts the parts of a step, so its limits would move with the accumulation and could split a step."""
+    parts, limit, interval = trainer.accumulate_grad_batches, trainer.limit_train_batches, trainer.val_check_interval
+    steps = min(steps, limit) if isinstance(limit, int) else max(int(steps * limit), 1)
+    trainer.limit_train_batches = steps * parts
+    if interval is not None and not (isinstance(interval, float) and interval == 1):
+        every = interval if isinstance(interval, int) else max(int(steps * interval), 1)
+        trainer.val_check_interval = every * parts
+        if every > steps:
+            trainer.check_val_every_n_epoch = None  # count the steps across epochs

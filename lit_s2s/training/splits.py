@@ -1,13 +1,15 @@
 """From a data module's sources to examples: records held in memory, or blocks of a mapped token stream."""
 
+import hashlib
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 
 from lit_s2s.data.corpus import Corpus
 from lit_s2s.data.reading import Data, Reader, aside_indices, set_aside
+from lit_s2s.data.record import Record
 from lit_s2s.errors import Notices
 from lit_s2s.tasks.batch import Example
 from lit_s2s.tasks.loading import Task
@@ -15,27 +17,32 @@ from lit_s2s.tasks.pretraining import PretrainingModule
 from lit_s2s.tokenization.stream import Stream
 from lit_s2s.training.token_cache import token_stream
 
-Split = Callable[[int], Sequence[Example]]  # the examples of an epoch; evaluation always asks for epoch 0
 Sources = Mapping[str, Data | None]  # a validation set of None is set aside from the training set
+
+
+class Split(NamedTuple):
+    examples: Callable[[int], Sequence[Example]]  # those of an epoch; evaluation always asks for epoch 0
+    digest: str  # of the content, to tell whether a resumed run has the same data
 
 
 def record_splits(
     task: Task, sources: Sources, reader: Reader[Any], val_size: float | None, seed: int
 ) -> dict[str, Split]:
-    records = {
-        name: reader.read(data, labelled=name != "predict") for name, data in sources.items() if data is not None
-    }
+    records = {name: reader.read(data) for name, data in sources.items() if data is not None}
     if "val" in sources and "val" not in records:
         records["train"], records["val"] = set_aside(records["train"], val_size, seed)
     if "train" in records:
         task.adapt(records["train"])
     task.configure_model()
     examples = iter(task.to_examples([record for split in records.values() for record in split], reader.notices))
-    return {name: _always([next(examples) for _ in split]) for name, split in records.items()}
+    return {name: _held(split, [next(examples) for _ in split]) for name, split in records.items()}
 
 
-def _always(examples: Sequence[Example]) -> Split:
-    return lambda epoch: examples
+def _held(records: Sequence[Record], examples: Sequence[Example]) -> Split:
+    digest = hashlib.sha256()
+    for record in records:
+        digest.update(ascii(record.to_json()).encode())
+    return Split(lambda epoch: examples, digest.hexdigest())
 
 
 def block_splits(
@@ -49,9 +56,9 @@ def block_splits(
         task.adapt_tokenizer(lambda: corpora["train"])
     task.configure_model()
     length, overlap = task.blocking()
-    streams = {
-        name: token_stream(corpus, task.tokenizer, task.stream_style(), notices) for name, corpus in corpora.items()
-    }
+    streams, digests = {}, {}
+    for name, corpus in corpora.items():
+        streams[name], digests[name] = token_stream(corpus, task.tokenizer, task.stream_style(), notices)
     starts = {
         name: np.arange(math.ceil((len(stream.codes) - overlap) / (length - overlap))) * (length - overlap)
         for name, stream in streams.items()
@@ -63,9 +70,10 @@ def block_splits(
 
     def split(name: str) -> Split:
         # Only training follows the run's seed, so that scores of different runs are over the same masks.
-        return lambda epoch: _Blocks(
-            task, streams[name], starts[name], length, (seed + 1, epoch) if name == "train" else (0, 0)
-        )
+        def blocks(epoch: int) -> _Blocks:
+            return _Blocks(task, streams[name], starts[name], length, (seed + 1, epoch) if name == "train" else (0, 0))
+
+        return Split(blocks, digests.get(name, ""))
 
     return {name: split(name) for name in streams}
 

@@ -1,5 +1,6 @@
 """A corpus, tokenized once into a file that every rank maps into memory."""
 
+import hashlib
 import json
 import multiprocessing
 import os
@@ -15,11 +16,11 @@ from tqdm import tqdm
 
 from lit_s2s.data.corpus import Corpus
 from lit_s2s.disk_cache import cached, fingerprint
-from lit_s2s.errors import SPELLED_OUT, InputError, Notices, Place, log
+from lit_s2s.errors import SPELLED_OUT, UNKNOWN, InputError, Notices, Place, log
 from lit_s2s.tokenization.stream import Stream, StreamStyle, encode_stream
 from lit_s2s.tokenization.tokenizer import Tokenizer
 
-_LAYOUT = 1  # part of the fingerprint; raise it whenever the same input would give another file
+_LAYOUT = 2  # part of the fingerprint; raise it whenever the same input would give another file
 _CHUNK_CHARACTERS = 1 << 18
 _WORTH_PROCESSES = 1 << 23  # bytes
 
@@ -28,33 +29,36 @@ Tally = tuple[int, Place | None]  # how many, and where the first is
 Encoded = tuple[np.ndarray, Tally, Tally]  # codes, unknown tokens, spelled-out special tokens
 
 
-def token_stream(corpus: Corpus, tokenizer: Tokenizer, style: StreamStyle, notices: Notices) -> Stream:
+def token_stream(corpus: Corpus, tokenizer: Tokenizer, style: StreamStyle, notices: Notices) -> tuple[Stream, str]:
+    """The tokens, and a digest of them."""
     dtype = np.min_scalar_type(2 * len(tokenizer))
 
     def make(folder: Path) -> None:
         if corpus.paths:
             log.info("Tokenizing %s into %s.", corpus.name, folder.parent)
         corpus.reader.notices = found = Notices()
-        unknown, first = 0, None
+        digest = hashlib.sha256()
         with (folder / "tokens").open("wb") as file:
             file.write(style.lead().codes.astype(dtype).tobytes())
             empty = file.tell()
-            for codes, (count, place), (spelled, where) in _encoded(corpus, tokenizer, style):
-                file.write(codes.astype(dtype).tobytes())
-                unknown, first = unknown + count, first or place
-                if where:
-                    found.add(SPELLED_OUT, where, spelled)
+            for codes, *tallies in _encoded(corpus, tokenizer, style):
+                file.write(content := codes.astype(dtype).tobytes())
+                digest.update(content)
+                for what, (count, place) in zip((UNKNOWN, SPELLED_OUT), tallies, strict=True):
+                    if place:
+                        found.add(what, place, count)
             if file.tell() <= empty + dtype.itemsize:
                 raise InputError("there is no text in it. Name files that hold some.", corpus.name)
-            if first:
-                found.add_unknown(unknown, file.tell() // dtype.itemsize, first)
-        (folder / "notices.json").write_text(json.dumps(found.entries()), encoding="utf-8")
+        summary = {"digest": digest.hexdigest(), "notices": found.entries()}
+        (folder / "summary.json").write_text(json.dumps(summary), encoding="utf-8")
 
     folder = cached("tokens", fingerprint(_LAYOUT, corpus.fingerprint, tokenizer.state(), astuple(style)), make)
-    for what, place, count in json.loads((folder / "notices.json").read_text(encoding="utf-8")):
+    summary = json.loads((folder / "summary.json").read_text(encoding="utf-8"))
+    for what, place, count in summary["notices"]:
         notices.add(what, Place(*place), count)
     codes = np.memmap(folder / "tokens", dtype, mode="r")
-    return Stream(codes[: len(codes) - style.drops_last])
+    notices.tokens += len(codes)
+    return Stream(codes[: len(codes) - style.drops_last]), summary["digest"]
 
 
 def _encoded(corpus: Corpus, tokenizer: Tokenizer, style: StreamStyle) -> Iterator[Encoded]:

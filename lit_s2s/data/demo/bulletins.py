@@ -26,14 +26,12 @@ def generate(seed: int) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
     return draw_splits(_draw, "text", (12_000, 301), seed)
 
 
-def _mention(rng: random.Random, label: str) -> str:
+def mention(rng: random.Random, label: str) -> str:
     name = "".join(rng.choices(_NAME_PARTS, k=rng.randint(2, 3)))
     if label == "LOC":
         return name + rng.choice(("市", "县", "镇", "新区", ""))
     if label == "ORG":  # some begin with what looks like a place
-        return (
-            rng.choice(("", "", _mention(rng, "LOC"))) + name + rng.choice(("公司", "银行", "大学", "集团", "研究院"))
-        )
+        return rng.choice(("", "", mention(rng, "LOC"))) + name + rng.choice(("公司", "银行", "大学", "集团", "研究院"))
     if label == "DATE":
         return rng.choice(("", f"{rng.randint(1990, 2039)}年")) + f"{rng.randint(1, 12)}月{rng.randint(1, 28)}日"
     return str(rng.randint(2, 9999)) + (rng.choice(("元", "万元", "美元")) if label == "MONEY" else "")
@@ -42,7 +40,7 @@ def _mention(rng: random.Random, label: str) -> str:
 def _draw(rng: random.Random) -> dict[str, Any]:
     text, entities = "", []
     for index, part in enumerate(re.split(r"{(\w+)}", "".join(rng.sample(_SENTENCES, rng.randint(1, 2))))):
-        start, text = len(text), text + (_mention(rng, part) if index % 2 else part)
+        start, text = len(text), text + (mention(rng, part) if index % 2 else part)
         if index % 2 and part != "COUNT":
             entities.append({"start": start, "end": len(text), "label": part})
     return {"text": text, "entities": entities}

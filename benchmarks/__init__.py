@@ -1,0 +1,1 @@
+"""lit_s2s beside its peers: ``python -m benchmarks --help``."""

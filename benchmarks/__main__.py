@@ -1,0 +1,82 @@
+"""Runs each case's contenders in turn, round after round, and prints medians and ratios."""
+
+import argparse
+import json
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from benchmarks.cases import CASES, Case
+from benchmarks.results import plot, table
+
+ROOT = Path(__file__).parents[1]
+PEERS = ("bert4torch==0.4.9.post2", "torch4keras==0.2.1.post2", "bert-seq2seq==2.3.6", "pytorch-crf==0.7.2")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder that holds people_daily, csl_title_3k and classical_novels")
+    parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES), metavar="CASE", help=", ".join(CASES))
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--work", type=int, default=1, help="times as much in each round; on a GPU, try 50")
+    parser.add_argument("--output", type=Path, default=ROOT / "runs" / "benchmarks")
+    options = parser.parse_args()
+    output = options.output.resolve()
+    output.mkdir(parents=True, exist_ok=True)
+    if not (output / "peers").is_dir():  # with no dependencies, so that all contenders run on the same torch
+        install = ["-m", "pip", "install", "--quiet", "--no-deps", "--target", str(output / "peers"), *PEERS]
+        subprocess.run([sys.executable, *install], check=True)
+
+    saved = output / "results.json"
+    results = json.loads(saved.read_text(encoding="utf-8")) if saved.exists() else {}
+    for name in options.only:
+        case = CASES[name]
+        if case.recipe and not (output / case.recipe / "metrics.json").exists():
+            recipe = [f"experiment={case.recipe}", f"data_dir={options.data}", f"output_dir={output / case.recipe}"]
+            subprocess.run([sys.executable, str(ROOT / "train.py"), *recipe, "resume=true"], check=True)
+        results[name] = measure(case, options.data.resolve(), output, options.rounds, options.work)
+        saved.write_text(json.dumps(results, indent=2), encoding="utf-8")
+    print(f"{platform.platform()}, {os.cpu_count()} cores\n\n{table(results)}")
+    plot(results, output / "speed.svg")
+
+
+def measure(case: Case, data: Path, output: Path, rounds: int, work: int) -> dict[str, Any]:
+    """Each contender has its own process, for its own peak memory. Only one is ever awake."""
+    workers: dict[str, subprocess.Popen[str]] = {}
+
+    def reply(name: str) -> Any:
+        if not (line := workers[name].stdout.readline()):  # type: ignore[union-attr]
+            sys.exit(f"{name} has failed; see {output / 'log.txt'}")
+        return json.loads(line)
+
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(output / "peers"), str(ROOT)])}
+    with (output / "log.txt").open("a") as log:
+        try:
+            for name, function in case.contenders.items():
+                command = [sys.executable, "-m", "benchmarks.worker", function, str(data), str(output), str(work)]
+                pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
+                workers[name] = subprocess.Popen(command, env=environment, text=True, **pipes)
+            for name in workers:
+                reply(name)  # it has loaded and warmed up
+            found: dict[str, list[dict[str, Any]]] = {name: [] for name in workers}
+            for number in range(rounds):
+                for name in list(workers)[:: -1 if number % 2 else 1]:
+                    print(file=workers[name].stdin, flush=True)
+                    found[name].append(reply(name))
+                    print(case.title, name, found[name][-1], file=sys.stderr)
+        finally:
+            for worker in workers.values():
+                worker.kill()
+                worker.wait()
+    return {
+        name: rows[-1] | {"rates": [row["rate"] for row in rows], "rate": median(row["rate"] for row in rows)}
+        for name, rows in found.items()
+    }
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,64 @@
+"""The weights, data and batch sizes that all contenders share."""
+
+import random
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+from benchmarks.worker import Bench
+from lit_s2s.data.ner import Document
+from lit_s2s.data.reading import Reader
+from lit_s2s.data.seq2seq import Pair
+
+T = TypeVar("T")
+
+BERT, GPT2 = "google-bert/bert-base-chinese", "distilbert/distilgpt2"
+TAGS = ["O", "B-LOC", "I-LOC", "B-ORG", "I-ORG", "B-PER", "I-PER"]
+NER_BATCH, NER_LENGTH = 32, 256
+TITLE_BATCH, SOURCE_LENGTH, TITLE_LENGTH = 8, 224, 32
+MLM_BATCH, MLM_LENGTH = 8, 128
+CLM_BATCH, CLM_LENGTH = 16, 256
+NEZHA_BATCH, NEZHA_SOURCE, NEZHA_TARGET = 2, 448, 64
+PREDICT_BATCH = 32
+
+
+def sentences(bench: Bench) -> list[Document]:
+    records = Reader(Document).read(bench.data / "people_daily" / "example.dev")
+    return _shuffled([record for record in records if len(record.text) <= NER_LENGTH - 2])
+
+
+def abstracts(bench: Bench) -> list[Pair]:
+    return _shuffled(Reader(Pair).read(bench.data / "csl_title_3k"))
+
+
+def novel(bench: Bench) -> str:
+    return "".join((bench.data / "classical_novels" / "三国演义.txt").read_text(encoding="utf-8").split())[:200_000]
+
+
+def long_pairs(bench: Bench) -> list[dict[str, str]]:
+    """Each fills 512 tokens."""
+    text = novel(bench)
+    return [{"source": text[n : n + 600], "target": text[n + 600 : n + 700]} for n in range(0, len(text) - 700, 700)]
+
+
+def tagged(record: Document, offsets: Sequence[tuple[int, int]]) -> list[int]:
+    by_character = [0] * len(record.text)
+    for start, end, label in record.entities or ():
+        by_character[start:end] = [TAGS.index(f"B-{label}")] + [TAGS.index(f"I-{label}")] * (end - start - 1)
+    return [by_character[start] if end else 0 for start, end in offsets]
+
+
+def in_turn(items: Sequence[T], size: int, count: int, number: int) -> Iterator[list[T]]:
+    """The ``count`` batches of a round, going round the items."""
+    for batch in range(number * count, (number + 1) * count):
+        yield [items[index % len(items)] for index in range(batch * size, (batch + 1) * size)]
+
+
+def by_length(items: Sequence[Any], size: int, count: int, number: int) -> Iterator[Sequence[Any]]:
+    """Batches of items that are sorted by length, from evenly spaced places, so that a round has the usual mix."""
+    for batch in range(count):
+        start = min(int((batch + 0.5) / count * len(items)) + (number - 1) * size, len(items) - size)
+        yield items[max(start, 0) :][:size]
+
+
+def _shuffled(records: list[T]) -> list[T]:
+    return random.Random(0).sample(records, len(records))

@@ -1,0 +1,129 @@
+"""lit_s2s at its defaults. Training goes through ``train.py``'s own entry point, loader and Trainer."""
+
+import json
+import sys
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from benchmarks import inputs as i
+from benchmarks.worker import Bench
+from lit_s2s.cli import main
+
+
+def _jsonl(path: Path, records: Iterable[dict[str, Any]]) -> Path:
+    path.write_text("".join(json.dumps(record) + "\n" for record in records), encoding="utf-8")
+    return path
+
+
+def _train(bench: Bench, records: Iterable[dict[str, Any]], *settings: str) -> None:
+    from lit_s2s.training.run import Run
+
+    tokens = 0
+
+    def between_steps(run: Run, trainer: Any, task: Any, batch: Any, index: int) -> None:
+        nonlocal tokens
+        if trainer.global_step and (trainer.global_step - 1) % bench.work == 0:
+            bench.lap(tokens)
+            tokens = 0
+        tokens += batch.step_tokens
+
+    Run.on_train_batch_start = between_steps  # type: ignore[assignment, method-assign]
+    folder = Path(tempfile.mkdtemp(dir=bench.output, prefix="run-"))
+    sys.argv[1:] = [f"data.train={_jsonl(folder / 'train.jsonl', records)}", f"output_dir={folder / 'run'}", *settings]
+    sys.argv += ["trainer.devices=1", "trainer.max_epochs=1000", "trainer.limit_val_batches=0"]
+    sys.argv += ["trainer.enable_checkpointing=false"]
+    main.train()
+
+
+def ner(bench: Bench) -> None:
+    _train(bench, (record.to_json() for record in i.sentences(bench)), "task=ner", f"data.batch_size={i.NER_BATCH}")
+
+
+def unilm(bench: Bench) -> None:
+    lengths = f"data.max_length={i.SOURCE_LENGTH}", f"data.max_target_length={i.TITLE_LENGTH}"
+    _train(bench, (record.to_json() for record in i.abstracts(bench)), f"data.batch_size={i.TITLE_BATCH}", *lengths)
+
+
+def mlm(bench: Bench) -> None:
+    sizes = f"data.batch_size={i.MLM_BATCH}", f"data.max_length={i.MLM_LENGTH}"
+    _train(bench, [{"text": i.novel(bench)}], "task=mlm", *sizes)
+
+
+def clm(bench: Bench) -> None:
+    sizes = f"data.batch_size={i.CLM_BATCH}", f"data.max_length={i.CLM_LENGTH}"
+    _train(bench, [{"text": i.novel(bench)}], "task=clm", f"model.pretrained={i.GPT2}", *sizes)
+
+
+def nezha(bench: Bench) -> None:
+    """BERT's weights under NEZHA's positions, which cost the same as NEZHA's own."""
+    lengths = f"data.max_length={i.NEZHA_SOURCE}", f"data.max_target_length={i.NEZHA_TARGET}"
+    settings = f"data.batch_size={i.NEZHA_BATCH}", "model.config.positions=relative", "trainer.precision=32"
+    _train(bench, i.long_pairs(bench), *settings, *lengths)
+
+
+def _titles(bench: Bench, beams: int) -> None:
+    import lit_s2s
+
+    model = lit_s2s.load(bench.output / "csl_title").to(bench.device)
+    sources = [record.source for record in i.abstracts(bench)]
+
+    def step(batch: list[str]) -> int:
+        with bench.autocast():
+            return len(model.predict(batch, beams=beams, no_repeat_ngram=0, max_length=i.TITLE_LENGTH))
+
+    bench.repeat(step, sources[:2], lambda number: i.in_turn(sources, i.PREDICT_BATCH, bench.work, number))
+
+
+def greedy(bench: Bench) -> None:
+    _titles(bench, 1)
+
+
+def beams(bench: Bench) -> None:
+    _titles(bench, 3)
+
+
+def entities(bench: Bench) -> None:
+    import lit_s2s
+
+    model = lit_s2s.load(bench.output / "people_daily").to(bench.device)
+    texts = [record.text for record in i.sentences(bench)]
+    sizes = {text: len(model.tokenizer.encode(text).ids) + 2 for text in texts}
+
+    def step(batch: list[str]) -> int:
+        with bench.autocast():
+            return sum(sizes[row["text"]] for row in model.predict(batch))
+
+    bench.repeat(step, texts[:4], lambda number: i.in_turn(texts, 4 * i.PREDICT_BATCH * bench.work, 1, number))
+
+
+def _predict_command(bench: Bench, count: int) -> None:
+    """With a tiny model, so that reading, batching and writing are most of the time and memory."""
+    import lit_s2s
+
+    folder = Path(tempfile.mkdtemp(dir=bench.output, prefix="run-"))
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 16}
+    task = lit_s2s.NerModule(None, config=sizes, tokenizer={"path": i.BERT}, labels=["LOC"])
+    task.configure_model()
+    task.head.emit.bias.data[0] = 1
+    task.save(folder / "model")
+    texts = [record.text for record in i.sentences(bench)]
+
+    def step(records: int) -> int:
+        path = folder / f"{records}.jsonl"
+        if not path.exists():
+            _jsonl(path, ({"text": texts[number % len(texts)]} for number in range(records)))
+        sys.argv[1:] = ["predict", str(folder / "model"), "--input", str(path), "--output", str(folder / "out")]
+        main.main()
+        return records
+
+    bench.repeat(step, 100, lambda number: [count * bench.work])
+
+
+def predict_few(bench: Bench) -> None:
+    _predict_command(bench, 2000)
+
+
+def predict_many(bench: Bench) -> None:
+    _predict_command(bench, 20_000)

@@ -1,0 +1,52 @@
+"""The table and the plot."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from benchmarks.cases import CASES, Case
+
+
+def _pairs(results: dict[str, Any]) -> Iterator[tuple[Case, str, Any, Any, float]]:
+    for name, case in CASES.items():
+        for ours, theirs, target in case.targets if name in results else ():
+            yield case, theirs, results[name][ours], results[name][theirs], target
+
+
+def _rate(result: dict[str, Any]) -> str:
+    return f"{result['rate']:,.0f}" if result["rate"] >= 100 else f"{result['rate']:.3g}"
+
+
+def table(results: dict[str, Any]) -> str:
+    lines = [
+        "| Work | Against | Ours | Theirs | Ratio (range of rounds) | Aim | Peak GiB, ours / theirs |",
+        "| --- " * 7 + "|",
+    ]
+    for case, peer, ours, theirs, target in _pairs(results):
+        ratios = [a / b for a, b in zip(ours["rates"], theirs["rates"], strict=True)]
+        ratio = f"{ours['rate'] / theirs['rate']:.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+        cells = case.title, peer, f"{_rate(ours)} {case.unit}", _rate(theirs), ratio, f"{target:.3g}"
+        lines.append(f"| {' | '.join(cells)} | {ours['gib']:.2f} / {theirs['gib']:.2f} |")
+    if "limit" in results:
+        lines.append(f"\n{CASES['limit'].title}: {_rate(results['limit']['torch'])} tokens/s")
+    return "\n".join(lines)
+
+
+def plot(results: dict[str, Any], path: Path) -> None:
+    import matplotlib.pyplot as plt
+
+    rows = [row for row in _pairs(results) if row[0] is not CASES["scaling"]][::-1]
+    names = [f"{case.title}\nagainst {peer}" for case, peer, *_ in rows]
+    ratios = [ours["rate"] / theirs["rate"] for _, _, ours, theirs, _ in rows]
+    plt.rcParams["svg.fonttype"] = "none"
+    figure, axes = plt.subplots(figsize=(7.5, 1 + 0.45 * len(rows)), layout="constrained")
+    axes.barh(names, [ratio - 1 for ratio in ratios], 0.6, left=1, color="#2f7ed8", label="measured")
+    axes.scatter([target for *_, target in rows], names, 200, "black", marker="|", label="aim")
+    for name, ratio, (*_, target) in zip(names, ratios, rows, strict=True):
+        axes.annotate(f"{ratio:.1f}x", (max(ratio, target), name), (6, 0), textcoords="offset points", va="center")
+    axes.set(xscale="log", xlabel="lit_s2s is this many times as fast", xlim=(0.9, 2 * max([100, *ratios])))
+    axes.set_xticks([1, 2, 5, 10, 20, 50, 100], ["1", "2", "5", "10", "20", "50", "100"])
+    axes.tick_params("y", labelsize=8)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    figure.savefig(path, metadata={"Date": None})

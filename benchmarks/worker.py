@@ -1,0 +1,68 @@
+"""One contender. It warms up, and then works for one round whenever a line comes on its standard input."""
+
+import json
+import os
+import pkgutil
+import resource
+import sys
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+
+class Bench:
+    def __init__(self, data: str, output: str, work: str) -> None:
+        self.data, self.output, self.work = Path(data), Path(output), int(work)
+        self._replies = os.fdopen(os.dup(1), "w")
+        os.dup2(2, 1)  # the peers print
+        self._began = 0.0
+
+    @property
+    def device(self) -> str:
+        import torch
+
+        return "cuda" if torch.cuda.is_available() else "cpu"
+
+    @property
+    def precision(self) -> str:
+        """What lit_s2s trains in by default. The tuned peers get the same."""
+        import torch
+
+        has_bf16 = (
+            torch.cuda.is_bf16_supported(False) if self.device == "cuda" else torch.cpu._is_avx512_bf16_supported()
+        )
+        return "bf16-mixed" if has_bf16 else "32-true"
+
+    def autocast(self) -> Any:
+        import torch
+
+        return torch.autocast(self.device, torch.bfloat16, enabled=self.precision != "32-true")
+
+    def lap(self, units: float) -> None:
+        """Report the work done since the last lap, and sleep until the next round."""
+        import torch
+
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        if self.device == "cuda":
+            torch.cuda.synchronize()
+            peak = torch.cuda.max_memory_allocated()
+        rate = units / (time.perf_counter() - self._began)
+        print(json.dumps({"rate": rate, "gib": peak / 2**30}), file=self._replies, flush=True)
+        if not sys.stdin.readline():
+            sys.exit()
+        self._began = time.perf_counter()
+
+    def repeat(self, step: Callable[[Any], float], warm_up: Any, batches: Callable[[int], Iterable[Any]]) -> None:
+        """``step`` gives the units of work in a batch, and ``batches`` those of a round."""
+        units, number = step(warm_up), 0
+        while True:
+            self.lap(units)
+            units, number = sum(map(step, batches(number))), number + 1
+
+
+if __name__ == "__main__":
+    function, *arguments = sys.argv[1:]
+    if function.startswith(("ours.", "tuned.")):  # our commands set it, and so would a user who tunes a peer
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    pkgutil.resolve_name(f"benchmarks.{function}")(Bench(*arguments))

@@ -1,0 +1,1 @@
+kind: tensorboard # other keys go to Lightning's TensorBoardLogger

@@ -1,0 +1,126 @@
+"""Runs the jobs that Hydra's sweeper asks for, and ranks them."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from lit_s2s.cli.job import HANDOVER, check_free
+from lit_s2s.errors import InputError, Stopped, log
+from lit_s2s.metrics.names import is_better_lower, shown
+from lit_s2s.storage.atomic import write_csv
+
+
+class Job(NamedTuple):
+    folder: Path
+    settings: dict[str, str]
+    status: str
+    scores: dict[str, float]  # the monitored one first
+
+
+class Sweep:
+    """Each job gets a new process: Lightning's ranks and process group would carry over from one to the next."""
+
+    def __init__(self) -> None:
+        self.jobs: list[Job] = []
+        self.folder = Path()
+        self._signal = 0
+
+    def run(self, resolve: Callable[[], dict[str, Any]], overrides: list[str], root: Path, name: str) -> float | None:
+        """The job's monitored score, or None if it has failed."""
+        self.folder = root.expanduser()
+        folder = self.folder / str(name)
+        settings = {key.lstrip("+"): value.strip("'") for key, _, value in (o.partition("=") for o in overrides)}
+        try:
+            config = resolve() | {"output_dir": str(folder)}
+        except InputError as error:
+            log.error("Error: job %s: %s", name, error)
+            self.jobs.append(Job(folder, settings, "failed", {}))
+            return None
+        try:
+            check_free(config)
+        except InputError as error:
+            self.jobs = []  # the table there is another sweep's
+            raise _Abort(error) from None
+        log.info("\nJob %s: %s", name, " ".join(f"{key}={value}" for key, value in settings.items()))
+        status = self._wait(config)
+        scores = {} if status else json.loads((folder / "metrics.json").read_text(encoding="utf-8"))
+        self.jobs.append(
+            Job(folder, settings, "done" if not status else "stopped" if self._signal else "failed", scores)
+        )
+        if self._signal:
+            raise _Abort(
+                Stopped("The sweep has stopped. Go on with its output_dir and resume=true.", 128 + self._signal)
+            )
+        return next(iter(scores.values()), None)
+
+    def _wait(self, config: dict[str, Any]) -> int:
+        environment = {**os.environ, HANDOVER: json.dumps(config)}
+        with subprocess.Popen([sys.executable, "-m", "lit_s2s", "train"], env=environment, stdout=2) as process:
+
+            def pass_on(number: int, frame: Any) -> None:
+                self._signal = number
+                process.terminate()
+
+            before = {number: signal.signal(number, pass_on) for number in (signal.SIGTERM, signal.SIGINT)}
+            status = process.wait()
+        for number, handler in before.items():
+            signal.signal(number, handler)
+        if status == -signal.SIGKILL:
+            log.error("Error: The job was killed. If memory ran out, raise trainer.accumulate_grad_batches.")
+        return status
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        if self.jobs:
+            self._rank()
+        if isinstance(error, _Abort):
+            raise error.args[0]
+        # With no finished job, Optuna raises over its best trial.
+        if error is None or (self.jobs and not any(job.scores for job in self.jobs)):
+            if failed := [job.folder.name for job in self.jobs if job.status != "done"]:
+                raise InputError(f"These jobs of the sweep failed, for the reasons above: {', '.join(failed)}.")
+            if error:
+                raise InputError("The sweeper needs a score from each job. Leave validation on.")
+
+    def _rank(self) -> None:
+        keys = dict.fromkeys(key for job in self.jobs for key in job.settings)
+        swept = [key for key in keys if len({job.settings.get(key) for job in self.jobs}) > 1]
+        monitored = list(dict.fromkeys(next(iter(job.scores)) for job in self.jobs if job.scores))
+
+        def merit(job: Job) -> tuple[float, float]:
+            """Jobs that monitor different scores cannot be compared, so those rank apart."""
+            for name, value in job.scores.items():
+                return monitored.index(name), value if is_better_lower(name) else -value
+            return len(monitored), 0
+
+        rows: list[dict[str, Any]] = [
+            {
+                "job": job.folder.name,
+                **{key: job.settings.get(key) for key in swept},
+                "status": job.status,
+                **job.scores,
+            }
+            for job in sorted(self.jobs, key=merit)
+        ]
+        write_csv(self.folder / "sweep.csv", rows)
+        columns = ["job", *swept, "status", *dict.fromkeys([*monitored, "val/loss"])]
+        table = [columns, *([_cell(row.get(name)) for name in columns] for row in rows)]
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        for row in table:
+            print("  ".join(map(str.ljust, row, widths)).rstrip())
+        print(f"\nAll scores are in {self.folder / 'sweep.csv'}")
+
+
+class _Abort(BaseException):
+    """Carries an error past Hydra, which would catch it and go on to the next job."""
+
+
+def _cell(value: Any) -> str:
+    return shown(value) if isinstance(value, float) else value or ""

@@ -1,0 +1,162 @@
+"""``model.onnx``: an encoder with its head and, for a CRF, its decoding. Batch size and length are free."""
+
+import importlib.util
+import json
+import logging
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lit_s2s.errors import InputError, log
+from lit_s2s.interop.encoders import portable_head
+from lit_s2s.interop.tokenizer_files import write_tokenizer
+from lit_s2s.nn.crf import IGNORE
+from lit_s2s.nn.encoder import Encoder
+from lit_s2s.nn.generators import Generator
+from lit_s2s.storage.atomic import replacing
+from lit_s2s.tasks.labelled import PortableHead
+from lit_s2s.tasks.loading import Task
+
+_OPSET = 18
+_ONE_FILE_BYTES = 1_800_000_000  # a protobuf ends at 2 GiB
+
+# The chain has one more state, the edge of the sequence, which it starts in. Untagged positions change nothing.
+_VITERBI = """
+viterbi (float[batch, length, count] logits, int64[batch, length] input_ids, int64[batch, length] attention_mask)
+    => (int64[batch, length] tags) {
+    crf_real = Cast <to = 9> (attention_mask)
+    crf_known = Gather (crf_is_tagged, input_ids)
+    crf_tagged = And (crf_real, crf_known)
+    crf_tagged_3d = Unsqueeze (crf_tagged, crf_last_axis)
+    crf_scores = Pad (logits, crf_one_more, crf_never)
+    crf_batch = Shape <end = 1> (input_ids)
+    crf_shape = Concat <axis = 0> (crf_batch, crf_one)
+    crf_first = Expand (crf_edge, crf_shape)
+    crf_best, crf_pointers = Scan <num_scan_inputs = 2, scan_input_axes = [1, 1], body = forward (best, scores, on)
+        => (next, pointer) {
+        from = Unsqueeze (best, crf_last_axis)
+        moves = Add (from, crf_transitions)
+        top = ReduceMax <keepdims = 0> (moves, crf_one)
+        origin = ArgMax <axis = 1, keepdims = 0> (moves)
+        arrived = Add (top, scores)
+        highest = ReduceMax (arrived, crf_one)
+        shifted = Sub (arrived, highest)
+        next = Where (on, shifted, best)
+        pointer = Where (on, origin, crf_states)
+    }> (crf_first, crf_scores, crf_tagged_3d)
+    crf_ended = Add (crf_best, crf_end)
+    crf_last = ArgMax <axis = 1> (crf_ended)
+    crf_unused, crf_path_3d = Scan <num_scan_inputs = 1, scan_input_directions = [1], scan_output_directions = [1],
+        scan_output_axes = [1], body = backward (tag, origins) => (earlier, here) {
+        earlier = GatherElements <axis = 1> (origins, tag)
+        here = Identity (tag)
+    }> (crf_last, crf_pointers)
+    crf_path = Squeeze (crf_path_3d, crf_last_axis)
+    tags = Where (crf_tagged, crf_path, crf_ignore)
+}
+"""
+
+
+class _Padded(nn.Module):
+    def __init__(self, task: Task, head: PortableHead | None) -> None:
+        super().__init__()
+        self.encoder = task.backbone if isinstance(task.backbone, Encoder) else task.backbone.reader()
+        self.head, self.pools = head and head.layers, head and head.kind == "SequenceClassification"
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None) -> Tensor:
+        segments = {} if token_type_ids is None else {"token_type_ids": token_type_ids}
+        hidden = self.encoder(input_ids=input_ids, attention_mask=attention_mask, **segments).last_hidden_state
+        return hidden if self.head is None else self.head(hidden[:, 0] if self.pools else hidden)
+
+
+def export(task: Task, folder: Path) -> None:
+    if isinstance(task.backbone, Generator):
+        raise InputError("ONNX export covers encoders and their heads, not generation. Export --to transformers.")
+    if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime", "onnxscript"))):
+        raise InputError("ONNX export needs more packages. Install lit-s2s with its extra [onnx].")
+    head = portable_head(task)
+    network = _Padded(task, head).eval()
+    names = [
+        "input_ids",
+        "attention_mask",
+        *["token_type_ids"] * (task.backbone.has_segments and not (head and head.crf)),
+    ]
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with replacing(folder) as draft, warnings.catch_warnings(action="ignore"), torch.no_grad():
+        draft.mkdir()
+        path, free = draft / "model.onnx", {0: "batch", 1: "length"}
+        try:
+            torch.onnx.export(
+                network,
+                tuple(_sample(task, 2, 5)[name] for name in names),
+                path,
+                input_names=names,
+                output_names=["logits" if head else "last_hidden_state"],
+                dynamic_shapes=[free] * len(names),
+                opset_version=_OPSET,
+                external_data=4 * sum(parameter.numel() for parameter in network.parameters()) > _ONE_FILE_BYTES,
+                dynamo=True,
+                verbose=False,
+            )
+        except torch.onnx.OnnxExporterError as error:
+            cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
+            raise InputError(f"torch cannot write this model as ONNX ({cause}). Export --to transformers.") from None
+        if head and head.crf:
+            _add_decoding(path, task, head)
+        _check(path, network, {name: _sample(task, 3, 7)[name] for name in names})
+        write_tokenizer(task, draft)
+        if head:
+            (draft / "labels.json").write_text(json.dumps(head.labels, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def _sample(task: Task, batch: int, length: int) -> dict[str, Tensor]:
+    ids = torch.randint(len(task.tokenizer), (batch, length), generator=torch.Generator().manual_seed(0))
+    mask = (torch.arange(length) < length - torch.arange(batch)[:, None]).long()
+    return {"input_ids": ids, "attention_mask": mask, "token_type_ids": ids % 2}
+
+
+def _add_decoding(path: Path, task: Task, head: PortableHead) -> None:
+    import onnx
+
+    assert head.crf is not None
+    start, transitions, end = head.crf.legal_scores()
+    count, tokenizer, never = len(start), task.tokenizer, -1e9
+    moves = torch.full((count + 1, count + 1), never)
+    moves[:-1, :-1], moves[-1, :-1] = transitions, start
+    is_tagged = np.ones(len(task.backbone.word_vectors), dtype=bool)
+    if not tokenizer.restores:  # white space takes no tag
+        is_tagged[: len(tokenizer)] = [bool(tokenizer.decode([token]).strip()) for token in range(len(tokenizer))]
+    is_tagged[[*tokenizer.opening, tokenizer.end]] = head.tags_frame
+    if tokenizer.is_byte_level:
+        log.warning("Tokens that share a character each get a tag in ONNX, so tags there can differ from ours.")
+    constants = {
+        "is_tagged": is_tagged,
+        "transitions": moves.numpy(),
+        "end": np.append(end.numpy(), np.float32(0)),
+        "edge": np.array([[never] * count + [0]], dtype=np.float32),
+        "states": np.arange(count + 1),
+        "never": np.float32(never),
+        "one_more": np.array([0, 0, 0, 0, 0, 1]),
+        "one": np.array([1]),
+        "last_axis": np.array([2]),
+        "ignore": np.int64(IGNORE),
+    }
+    model, decoding = onnx.load(path, load_external_data=False), onnx.parser.parse_graph(_VITERBI)
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(np.asarray(x), f"crf_{n}") for n, x in constants.items()
+    )
+    model.graph.node.extend(decoding.node)
+    model.graph.output.insert(0, decoding.output[0])
+    onnx.save(model, path)
+
+
+def _check(path: Path, network: nn.Module, inputs: dict[str, Tensor]) -> None:
+    """Run the file, on another shape than the one that was traced."""
+    import onnxruntime
+
+    outputs = onnxruntime.InferenceSession(path).run(None, {name: x.numpy() for name, x in inputs.items()})
+    if not np.allclose(outputs[-1], network(**inputs), atol=1e-3, rtol=1e-3):
+        raise InputError("In onnxruntime this model gives other outputs. Export --to transformers.")

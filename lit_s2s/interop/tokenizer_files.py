@@ -1,0 +1,32 @@
+"""The tokenizer of an exported model."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+
+from lit_s2s.errors import log
+from lit_s2s.tasks.loading import Task
+from lit_s2s.tokenization.tokenizer import THEIR_NAMES
+
+
+def write_tokenizer(task: Task, folder: Path) -> None:
+    """With the tokens that the task puts around an input, so that the tokenizers library gives the same ids."""
+    tokenizer, segment = task.tokenizer, int(task.backbone.has_segments)
+    before, after, between = ([tokenizer.names[i] for i in ids] for ids in (*task.prompt_frame(), tokenizer.between))
+    backend = tokenizers.Tokenizer.from_str(tokenizer.backend.to_str())
+    backend.post_processor = tokenizers.processors.TemplateProcessing(
+        single=[*before, "$A", *after],
+        pair=[*before, "$A", *between, *(f"{name}:{segment}" for name in ("$B", *after))],
+        special_tokens=[(name, tokenizer.vocab[name]) for name in {*before, *after, *between}],
+    )
+    backend.save(str(folder / "tokenizer.json"))
+    settings: dict[str, Any] = {
+        key: name for role, name in tokenizer.specials.items() for key in (THEIR_NAMES[role], f"{role}_token")
+    }
+    settings["tokenizer_class"] = "PreTrainedTokenizerFast"
+    settings["model_input_names"] = ["input_ids", *["token_type_ids"] * segment, "attention_mask"]
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings, indent=2) + "\n", encoding="utf-8")
+    if tokenizer.splitter:
+        log.warning("The exported tokenizer does not split words with %s. Do that before it.", tokenizer.splitter.name)

@@ -1,0 +1,63 @@
+"""The CRF head of bert_seq2seq and bert4torch, kept as it is so that an imported model gives the tags that it gave."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lit_s2s.data.tags import Tag, find_runs, parse_tag
+from lit_s2s.nn.config import EncoderConfig
+from lit_s2s.nn.crf import CRF
+from lit_s2s.nn.encoder import Activation
+from lit_s2s.nn.entity_heads import Span, TagHead
+from lit_s2s.nn.packing import Ragged
+
+_OUTSIDE = ("o", "other", "[pad]", "[cls]", "[sep]", "<pad>")
+
+
+def read_tags(names: Sequence[str]) -> list[Tag]:
+    """A tag with no prefix goes on for as long as it is repeated."""
+    return [Tag("O") if name.lower() in _OUTSIDE else parse_tag(name) or Tag("I", name) for name in names]
+
+
+class ImportedHead(TagHead):
+    """Its chain runs from [CLS] to [SEP], forbids no transition, and has the script's own tags in their order.
+
+    With ``transform``, emissions pass through a copy of the language-model head's first layer, as in bert_seq2seq.
+    """
+
+    def __init__(self, config: EncoderConfig, labels: Sequence[str], *, tags: Sequence[str], transform: bool) -> None:
+        size = config.hidden_size
+        super().__init__(size, len(labels), chain=True)
+        self.labels, self.tags = list(labels), read_tags(tags)
+        first = [nn.Linear(size, size), Activation(config.hidden_act), nn.LayerNorm(size, config.layer_norm_eps)]
+        self.emit = nn.Sequential(*first * transform, nn.Linear(size, len(tags)))
+        self.crf = CRF(len(tags))
+
+    def targets(self, spans: Sequence[Span], tokens: int) -> Tensor:
+        def tag(roles: str, label: int) -> int:
+            """The first of these roles that the tags have for the label."""
+            options = (Tag(role, self.labels[label]) for role in roles + "IBSE")
+            return self.tags.index(next(option for option in options if option in self.tags))
+
+        tags = np.full(tokens, self.tags.index(Tag("O")) if Tag("O") in self.tags else 0, dtype=np.int64)
+        for start, end, label, _ in spans:
+            tags[start:end], tags[end - 1] = tag("I", label), tag("EI", label)
+            tags[start] = tag("SB" if end - start == 1 else "B", label)
+        return torch.from_numpy(tags)
+
+    def find(self, scores: Tensor, documents: Ragged) -> list[list[Span]]:
+        emissions = documents.pad(scores)
+        paths = self.crf.decode(emissions, documents.mask)
+        marginals, following = (x.cpu().numpy() for x in self.crf.posterior(emissions, paths, documents.mask))
+        found: list[list[Span]] = []
+        for path, here, onward in zip(paths.tolist(), marginals, following, strict=True):
+            found.append([])
+            inner = [self.tags[tag] for tag in path if tag >= 0][1:-1]
+            for (start, end, label), opened, _ in find_runs(inner):
+                if opened or Tag("B", label) not in self.tags:  # as the peers do, ignore an I- that follows no B-
+                    tags = path[start + 1 : end + 1]
+                    score = here[start + 1, tags[0]] * onward[np.arange(start + 1, end), tags[1:]].prod()
+                    found[-1].append(Span(start + 1, end + 1, self.labels.index(label), float(score)))
+        return found

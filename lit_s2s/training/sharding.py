@@ -1,0 +1,101 @@
+"""FSDP2: weights, gradients and optimizer state are spread over the devices, and the files are the usual ones."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, cast
+
+import torch
+from lightning import Trainer
+from lightning.pytorch.strategies import ModelParallelStrategy, ParallelStrategy
+from torch.optim import Optimizer
+
+from lit_s2s.errors import InputError
+from lit_s2s.nn.foreign import TransformersModel
+from lit_s2s.nn.weights import unsharded
+from lit_s2s.tasks.loading import Task
+
+
+class ShardedStrategy(ModelParallelStrategy):
+    """Each layer is gathered while it computes. Checkpoints are whole, so a run can go on under any other strategy."""
+
+    def __init__(self) -> None:
+        super().__init__(tensor_parallel_size=1, save_distributed_checkpoint=False)
+
+    def setup_environment(self) -> None:
+        self._data_parallel_size = self.num_nodes * self.num_processes
+        super().setup_environment()
+
+    def setup(self, trainer: Trainer) -> None:
+        if trainer.state.fn == "fit" and not any(self._units()):  # scoring and prediction hold the weights whole
+            self._shard(cast(Task, self.lightning_module))
+        super().setup(trainer)
+
+    def _shard(self, task: Task) -> None:
+        from torch.distributed.fsdp import fully_shard, register_fsdp_forward_method
+
+        check_shardable(task)
+        task.pass_tokens = math.inf  # every call of a layer is a collective, so all ranks must make equally many
+        if isinstance(task.backbone, TransformersModel):
+            task.backbone.one_block = True
+        for module in (*task.backbone.layers, task):
+            fully_shard(module, mesh=self.device_mesh["data_parallel"])
+        for name in ("training_step", "validation_step"):
+            register_fsdp_forward_method(task, name)
+
+    def _units(self) -> Iterator[Any]:
+        assert self.model is not None
+        return (module for module in self.model.modules() if hasattr(module, "unshard"))
+
+    # Ranks generate for different numbers of steps, so in validation the weights stay gathered.
+
+    def on_validation_start(self) -> None:
+        for unit in self._units():
+            unit.set_reshard_after_forward(False, recurse=False)
+            unit.unshard()
+
+    def on_validation_end(self) -> None:
+        for unit in self._units():
+            unit.reshard()
+            unit.set_reshard_after_forward(unit is not self.model, recurse=False)
+
+    # Weights are loaded before they are sharded, and everything is saved in the form that DDP would give it.
+
+    @property
+    def restore_checkpoint_after_setup(self) -> bool:
+        return False
+
+    @property
+    def lightning_restore_optimizer(self) -> bool:
+        return True
+
+    save_checkpoint = ParallelStrategy.save_checkpoint
+    load_checkpoint = ParallelStrategy.load_checkpoint
+    load_model_state_dict = ParallelStrategy.load_model_state_dict
+
+    def lightning_module_state_dict(self) -> dict[str, Any]:
+        return self._gathered(ParallelStrategy.lightning_module_state_dict(self))
+
+    def optimizer_state(self, optimizer: Optimizer) -> dict[str, Any]:
+        state = ParallelStrategy.optimizer_state(self, optimizer)
+        return {**state, "state": {index: self._gathered(own) for index, own in cast(Any, state["state"]).items()}}
+
+    def load_optimizer_state_dict(self, checkpoint: Mapping[str, Any]) -> None:
+        from torch.distributed.tensor import distribute_tensor
+
+        (optimizer,), (saved,) = self.optimizers, checkpoint["optimizer_states"]
+        parameters: list[Any] = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        for index, own in saved["state"].items():
+            mesh, placements = parameters[index].device_mesh, parameters[index].placements
+            own |= {name: distribute_tensor(x, mesh, placements) for name, x in own.items() if x.dim()}
+        optimizer.load_state_dict(saved)
+
+    def _gathered(self, tensors: Mapping[str, torch.Tensor]) -> dict[str, Any]:
+        """Whole on the first rank. The others take part in each gather, and keep nothing."""
+        return {
+            name: whole for name, x in tensors.items() if (whole := unsharded(x)) is not None and self.is_global_zero
+        }
+
+
+def check_shardable(task: Task) -> None:
+    if task.optim.ema or task.optim.fgm:
+        raise InputError("optim.ema and optim.fgm need whole weights. Set them to 0, or leave out trainer=fsdp.")

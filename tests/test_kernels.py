@@ -1,0 +1,25 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+from lit_s2s.nn.kernels import add_dropout, dropout, linear
+
+
+def test_a_large_linear_layer_equals_torchs():
+    x, weight, bias = (torch.randn(shape, requires_grad=True) for shape in ((5, 1024), (600, 512), (600,)))
+    ours, theirs = (function(x[:, ::2], weight, bias) for function in (linear, F.linear))
+    assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
+    assert_close(*(torch.autograd.grad(y, (x, weight, bias), theirs.detach()) for y in (ours, theirs)))
+
+
+def test_dropout_is_unbiased_independent_between_calls_and_follows_the_seed():
+    ones = torch.ones(300, 1000)
+    torch.manual_seed(1)
+    first, second = dropout(ones, 0.25), dropout(ones, 0.25)
+    assert first.unique().tolist() == pytest.approx([0, 4 / 3])
+    assert first.mean().item() == pytest.approx(1, abs=0.01)
+    assert ((first == 0) & (second == 0)).float().mean().item() == pytest.approx(1 / 16, abs=0.005)
+    dropout(torch.ones(2_000_000), 0.25)  # which lengthens the row of draws
+    torch.manual_seed(1)
+    assert torch.equal(add_dropout(ones, ones, 0.25), 1 + first)
