@@ -9,7 +9,7 @@ demo: install
 	$(BIN)/python train.py model=nezha trainer.devices=2
 
 test: install
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 faults: install
 	$(BIN)/python tests/kill_at_random.py

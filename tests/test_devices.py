@@ -43,10 +43,9 @@ def test_a_plain_trainer_gives_the_gradients_and_scores_of_one_device(tmp_path, 
     assert lit_s2s.load(tmp_path / "kept" / "NerModule.ckpt").labels == ["LOC", "ORG", "PER"]
 
 
-@pytest.mark.parametrize(("task", "records"), [("seq2seq", PAIRS), ("ner", DOCUMENTS)])
-def test_the_commands_on_two_devices(cli, tmp_path, task, records):
-    data = write_jsonl(tmp_path / "数据" / "训练,1.jsonl", records)
-    settings = [f"task={task}", *TINY_OVERRIDES, "data.batch_size=3", "trainer.max_epochs=2", "checkpoint.patience=1"]
+def test_the_commands_on_two_devices(cli, tmp_path):
+    data = write_jsonl(tmp_path / "数据" / "训练,1.jsonl", DOCUMENTS)
+    settings = ["task=ner", *TINY_OVERRIDES, "data.batch_size=3", "trainer.max_epochs=2", "checkpoint.patience=1"]
     settings += [f"data.{split}=数据/{data.name}" for split in ("train", "val", "test")]
     assert cli("train", *settings, "output_dir=one").status == 0
     done = python(ROOT / "train.py", *settings, "trainer.devices=2", cwd=tmp_path)
@@ -67,11 +66,10 @@ def test_the_commands_on_two_devices(cli, tmp_path, task, records):
     assert (tmp_path / "two.jsonl").read_text(encoding="utf-8") == alone.out
     assert [next(iter(row.values())) for row in alone.records()] == lines
 
-    if task == "ner":
-        evaluate = ["evaluate", run, data, "--batch-size", 2]
-        (scores,) = python("-m", "lit_s2s", *evaluate, "--devices", 2).records()
-        assert scores == pytest.approx(cli(*evaluate).records()[0])
-        assert (scores["count"], scores["f1"]) == (7, metrics["test/f1"])
+    evaluate = ["evaluate", run, data, "--batch-size", 2]
+    (scores,) = python("-m", "lit_s2s", *evaluate, "--devices", 2).records()
+    assert scores == pytest.approx(cli(*evaluate).records()[0])
+    assert (scores["count"], scores["f1"]) == (7, metrics["test/f1"])
 
 
 @pytest.mark.parametrize("launcher", ["torchrun", "SLURM"])

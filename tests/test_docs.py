@@ -1,7 +1,8 @@
 import re
+import shlex
 
 import pytest
-from helpers import ROOT
+from helpers import PAIRS, ROOT, TEXTS, published, python, write_jsonl
 
 from lit_s2s.data.seq2seq import Pair
 
@@ -16,10 +17,48 @@ def test_the_python_page_runs(tmp_path, monkeypatch):
     assert names["tokenizer"].decode(names["ids"]) == "今天下雨"
 
 
+@pytest.fixture
+def users_files(tmp_path):
+    """The files that the manual's commands name, and a tiny model under the name of the default one."""
+    published(tmp_path / "google-bert" / "bert-base-chinese")
+    for name in ("titles.jsonl", "标题.jsonl"):
+        write_jsonl(tmp_path / name, [pair | {"target": "好"} for pair in PAIRS])
+    for name in ("train.bio", "dev.bio", "test.bio"):
+        (tmp_path / name).write_text("在 O\n北 B-LOC\n京 I-LOC\n\n好 O\n", encoding="utf-8")
+    (tmp_path / "reviews.csv").write_text("内容,标签\n你好,好评\n再见,差评\n好,好评\n下雨,差评\n", encoding="utf-8")
+    for name in ("novels", "小说"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "a.txt").write_text("\n".join(text["text"] for text in TEXTS * 20), encoding="utf-8")
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in sorted(PAGES) if "lit-s2s" in "".join(blocks(page, "sh"))], ids=lambda page: page.name
+)
+def test_the_commands_run(cli, users_files, tmp_path, page):
+    """Blocks marked ``sh`` run as typed. Those marked ``bash`` need a download, a cluster or a peer's file."""
+    lines = [shlex.split(line, comments=True) for block in blocks(page, "sh") for line in block.splitlines()]
+    for command in (line[1:] for line in lines if line[:1] == ["lit-s2s"]):
+        starts_ranks = any("devices" in word for word in command)
+        done = python("-m", "lit_s2s", *command, cwd=tmp_path) if starts_ranks else cli(*command)
+        assert done.status == 0, (command, done.err)
+
+
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_readmes_python_runs(users_files, tmp_path):
+    (snippet,) = {block for page in ROOT.glob("README*.md") for block in blocks(page, "python")}
+    (tmp_path / "script.py").write_text(snippet, encoding="utf-8")
+    done = python("script.py", cwd=tmp_path)
+    assert done.status == 0, done.err
+    assert (tmp_path / "ner-model" / "model.safetensors").exists()
 
 
 def test_the_listed_field_names_are_the_real_ones():

@@ -1,5 +1,6 @@
 """Results on stdout; our own progress and warnings on stderr; nothing from libraries."""
 
+import gc
 import io
 import json
 import logging
@@ -63,7 +64,12 @@ def import_lightning_quietly() -> None:
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages spare a CPU step most of its page faults
     if not sys.warnoptions:
         warnings.filterwarnings("ignore", module=r"(lightning|torch|torchmetrics|jieba|huggingface_hub)(\.|$)")
-    import lightning  # noqa: F401
+    if "lightning" not in sys.modules:
+        gc.disable()  # importing makes a million lasting objects, which the collector would search again and again
+        import lightning  # noqa: F401
+
+        gc.freeze()
+        gc.enable()
 
     for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.ERROR)
