@@ -78,6 +78,9 @@ def text_files(case):
         yield "a.tsv", "".join("\t".join(row) + "\n" for row in rows)  # with bare quotes
         for delimiter in ",;\t" if len(chinese) > 1 else ",":
             yield "a.csv", delimited(rows, delimiter)
+    if task == "seq2seq":
+        block = "<doc id=7>\n  <summary>\n    {target}\n  </summary>\n<short_text>{source}</short_text>\n</doc>\n"
+        yield "a.txt", "".join(map(block.format_map, records))
     if task == "mlm":
         yield "a.txt", "".join(record["text"] + "\n" for record in records)
     if task == "ner":
