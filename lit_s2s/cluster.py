@@ -15,10 +15,14 @@ def launched_as() -> Launch | None:
     if "TORCHELASTIC_RUN_ID" in os.environ:
         processes, local = int(os.environ["WORLD_SIZE"]), int(os.environ["LOCAL_WORLD_SIZE"])
         return Launch("torchrun", processes // local, local) if processes > 1 else None
-    processes, nodes = (int(os.environ.get(name, 1)) for name in ("SLURM_NTASKS", "SLURM_NNODES"))
-    is_shell = os.environ.get("SLURM_JOB_NAME") in ("bash", "interactive")
-    return Launch("SLURM", nodes, processes // nodes) if processes > 1 and not is_shell else None
+    # SLURM_NTASKS is also set in a batch script or a shell that holds the allocation, and has started nothing.
+    is_task = "SLURM_PROCID" in os.environ and os.environ.get("ENVIRONMENT") != "BATCH"
+    processes = int(os.environ.get("SLURM_STEP_NUM_TASKS") or (is_task and os.environ.get("SLURM_NTASKS")) or 1)
+    nodes = int(os.environ.get("SLURM_STEP_NUM_NODES") or os.environ.get("SLURM_NNODES") or 1)
+    return Launch("SLURM", nodes, processes // nodes) if processes > 1 else None
 
 
 def is_first_rank() -> bool:
-    return all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"))
+    launch = launched_as()
+    names = ("LOCAL_RANK", "NODE_RANK") if launch is None else ("RANK" if launch.by == "torchrun" else "SLURM_PROCID",)
+    return all(os.environ.get(name, "0") == "0" for name in names)

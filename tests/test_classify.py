@@ -18,6 +18,9 @@ from lit_s2s.data.reading import Reader
         ("a.csv", "label,content\n雨|雪,今天\n雨,明天\n", "multi_label", {"text": "今天", "label": ["雨", "雪"]}),
         ("a.csv", "text,label\na,雨，雪\nb,雨\nc,雪\n", "multi_label", {"text": "a", "label": ["雨", "雪"]}),
         ("a.csv", 'text,label\na,"Food, drink"\nb,Food\n', "single_label", {"text": "a", "label": "Food, drink"}),
+        ("a.csv", "text,label\na,['雨' '雪']\n", "multi_label", {"text": "a", "label": ["雨", "雪"]}),
+        ("a.jsonl", '{"text": "a", "labels": [0, 1, 0, 1]}', "multi_label", {"text": "a", "label": [1, 3]}),
+        ("a.csv", "text,label\na,TRUE\nb,nan\n", "single_label", {"text": "a", "label": "true"}),
         ("a.csv", "text,label\na,1.0\nb,0.0\n", "single_label", {"text": "a", "label": "1"}),
         ("a.csv", "text,label\na,1.5\nb,2\n", "regression", {"text": "a", "label": "1.5"}),
         ("a.jsonl", '{"text": "a", "score": 4}', "regression", {"text": "a", "label": 4}),
@@ -70,3 +73,13 @@ def test_the_longer_text_of_a_pair_gives_way_and_numbers_stay_numbers():
     spelt = ["".join(task.tokenizer.names[i] for i in e.input.ids) for e in task.collate(records).examples]
     assert spelt == ["[CLS]好好好好好[SEP]你你[SEP]", "[CLS]好[SEP]你你你你你你[SEP]"]
     assert task.labels == [9, 10]
+    with pytest.raises(lit_s2s.InputError, match="reads pairs"):
+        task.predict("好")
+
+
+def test_other_classes_get_a_new_head_and_a_named_kind_splits_labels(tmp_path):
+    records = [{"text": "你好", "label": label} for label in ("a,b", "b,c", "a")]
+    task = fit(variant("classify", kind="multi_label")[0], records)
+    assert task.labels == ["a", "b", "c"]
+    task.save(tmp_path / "model")
+    assert fit(lit_s2s.ClassifyModule(tmp_path / "model", kind="multi_label"), records[::2]).labels == ["a", "b"]

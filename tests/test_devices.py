@@ -24,6 +24,7 @@ from helpers import (
 from torch.testing import assert_close
 
 import lit_s2s
+from lit_s2s.cluster import launched_as
 
 
 @pytest.mark.parametrize("devices", [2, 3])
@@ -98,7 +99,10 @@ def test_two_nodes_give_the_run_of_one_process(cli, tmp_path, launcher):
 
 
 def test_a_launcher_needs_a_named_folder_and_no_sweep(cli, monkeypatch):
-    monkeypatch.setenv("SLURM_NTASKS", "2")
+    for name, value in {"SLURM_NTASKS": "2", "SLURM_PROCID": "0", "ENVIRONMENT": "BATCH"}.items():
+        monkeypatch.setenv(name, value)
+    assert launched_as() is None  # a batch script with no srun
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "2")
     assert "Set output_dir" in cli("train").err
     assert "Leave out -m" in cli("train", "-m", "seed=1,2").err
 

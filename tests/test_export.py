@@ -17,6 +17,7 @@ TEXTS = ["好", "张三在北京大学工作了", "去上海"]  # 3, 12 and 5 to
 
 def exported(cli, to, name, **arguments):
     task = shaken(fit(*variant(name, **arguments), max_epochs=0))
+    task.pairs = None  # a classifier then takes both single texts and pairs
     task.save("ours")
     done = cli("export", "ours", "--to", to, "--output", "theirs")
     assert done.status == 0, done.err

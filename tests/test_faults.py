@@ -15,6 +15,7 @@ from helpers import (
     PAIRS,
     ROOT,
     TINY_OVERRIDES,
+    At,
     finish,
     fit,
     new_run,
@@ -200,3 +201,23 @@ def test_nothing_that_is_loaded_runs_code(cli, tmp_path, monkeypatch):
     assert not (tmp_path / "ran").exists()
     assert len(cli("predict", "model", "--text", "好", "--pre-tokenize", "their_code.split").records()) == 1
     assert (tmp_path / "ran").exists()
+
+
+def test_a_model_with_no_checkpoint_is_not_trained_over(tmp_path):
+    new_run("crf", tmp_path).fit()
+    (tmp_path / "checkpoints" / "last.ckpt").unlink()
+    with pytest.raises(InputError, match="a model but no checkpoint"):
+        new_run("crf", tmp_path)
+
+
+def test_a_time_limit_inside_a_step_saves_the_one_before_and_starts_anew(tmp_path):
+    def run(seconds):
+        made = new_run("crf", tmp_path, accumulate_grad_batches=2, max_time={"seconds": seconds})
+        return made, made.trainer.callbacks[[type(c).__name__ for c in made.trainer.callbacks].index("Timer")]
+
+    first, timer = run(900)
+    first.trainer.callbacks.append(At(3, lambda: setattr(timer, "_offset", 900)))
+    first.fit()
+    assert torch.load(first.last, weights_only=True)["global_step"] == 2
+    (second := run(900)[0]).fit()
+    assert second.history.step == 8

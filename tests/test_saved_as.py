@@ -217,6 +217,42 @@ def test_fuzzed_json_values(tmp_path_factory, case, data):
     st.sampled_from(",;\t"),
 )
 def test_whatever_a_spreadsheet_writes_comes_back(tmp_path_factory, rows, delimiter):
+    if delimiter == "\t":  # a quoted tab before a line break is also two rows with stray quotes, and is read so
+        rows = [tuple(cell.replace("\t", "") for cell in row) for row in rows]
     path = tmp_path_factory.getbasetemp() / ("b.tsv" if delimiter == "\t" else "b.csv")
     records = read("seq2seq", path, delimited([("source", "target"), *rows], delimiter).encode())
     assert [tuple(record.values()) for record in records] == rows
+
+
+@pytest.mark.parametrize(
+    ("task", "name", "content", "expected"),
+    [
+        (
+            "ner",
+            "a.csv",
+            "Sentence #,Word,POS,Tag\nSentence: 1,在,P,O\n,京,N,B-LOC\nSentence: 2,好,A,O\n",
+            ["在京", "好"],
+        ),
+        ("ner", "a.csv", "sentence_id,words,labels\n0,在,O\n0,京,B-LOC\n1,好,O\n", ["在京", "好"]),
+        ("seq2seq", "a.tsv", '"床前\t一\n明月\t二\n白日"\t三\n', ['"床前', "明月", '白日"']),
+        ("seq2seq", "a.tsv", "what is the price of this\tquestion\n", ["what is the price of this"]),
+        ("classify", "a.tsv", "0\t甲\t乙\n" * 1200 + "1\t丙\t丁\n", ["甲"] * 1200 + ["丙"]),
+    ],
+)
+def test_tables_that_are_easily_misread(tmp_path, task, name, content, expected):
+    records = read(task, tmp_path / name, content.encode())
+    assert [next(iter(record.values())) for record in records] == expected
+    assert task != "classify" or records[-1]["label"] == "1"
+
+
+@pytest.mark.parametrize(
+    ("task", "content", "message"),
+    [
+        ("seq2seq", "写标题\t甲\t乙\n" * 1200 + "写摘要\t甲\t乙\n", "a.tsv:1201: the first column"),
+        ("seq2seq", "今天\t下雨\0\n明天\t下雪了\n", "a.tsv:1: this line holds a NUL"),
+        ("ner", "text\tentities\n北京 上海\t[[0,2,'LOC']\n", "a.tsv:2: .* not whole JSON"),
+    ],
+)
+def test_tables_that_must_be_refused(tmp_path, task, content, message):
+    with pytest.raises(InputError, match=message):
+        read(task, tmp_path / "a.tsv", content.encode())

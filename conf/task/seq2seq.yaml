@@ -1,6 +1,6 @@
 # @package _global_
 defaults:
-  - /decode: greedy
+  - /decode: default
 
 task:
   name: seq2seq

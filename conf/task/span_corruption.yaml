@@ -1,6 +1,6 @@
 # @package _global_
 defaults:
-  - /decode: greedy
+  - /decode: default
   - override /model: mt5
 
 task:

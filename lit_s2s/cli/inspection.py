@@ -6,7 +6,7 @@ import sys
 from argparse import Namespace
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -72,8 +72,10 @@ def _describe(reader: Reader[Any], records: Sequence[Record], model: Model | Non
     for role in records[0].texts():
         having = [record for record in records if role in record.texts()]
         yield from _histogram(role, [len(record.texts()[role]) for record in having])
-        if model:
-            yield from _as_tokens(role, having, model)
+    if model:
+        yield from _as_tokens("Inputs", records, lambda record: record.inputs, model.max_length, model.tokenizer)
+        if _answers(records[0]):
+            yield from _as_tokens("Targets", records, _answers, model.max_target_length, model.tokenizer)
     for record in records[:3]:
         line = json_line(record.to_json())
         yield line if len(line) <= 160 else f"{line[:90]} ... {line[-65:]}"
@@ -102,18 +104,26 @@ def _histogram(role: str, lengths: list[int]) -> Iterator[str]:
         yield f"  up to {edges[index]:>7,}  {bar:<{_BAR}} {counts[index]:,}"
 
 
-def _as_tokens(role: str, records: Sequence[Record], model: Model) -> Iterator[str]:
-    tokenizer, texts = model.tokenizer, [record.texts()[role] for record in records]
-    limit = model.max_target_length if role == "target" else model.max_length
-    frame = 1 if role == "target" else len(tokenizer.opening) + 1
+def _answers(record: Record) -> tuple[str, ...]:
+    return tuple(record.texts().values())[len(record.inputs) :]
+
+
+def _as_tokens(
+    name: str,
+    records: Sequence[Record],
+    texts_of: Callable[[Record], tuple[str, ...]],
+    limit: int,
+    tokenizer: "Tokenizer",
+) -> Iterator[str]:
     lengths, unknown = [], Counter[str]()
-    for start in range(0, len(texts), 1000):
-        part = texts[start : start + 1000]
-        for text, (ids, offsets) in zip(part, tokenizer.encode_batch(part), strict=True):
-            lengths.append(len(ids) + frame)
+    for record in records:
+        lengths.append(0 if texts_of is _answers else len(tokenizer.opening))
+        for text in texts_of(record):
+            ids, offsets = tokenizer.encode(text)
+            lengths[-1] += len(ids) + 1  # and its end token
             unknown.update(text[a:b] for token, (a, b) in zip(ids, offsets, strict=True) if token == tokenizer.unk_id)
     long = [record for record, length in zip(records, lengths, strict=True) if length > limit]
-    yield f"  as tokens: {_spread(lengths)}"
+    yield f"{name} in this model: {_spread(lengths)} tokens"
     yield f"  over {limit:,} tokens, and so {records[0].when_too_long}: {_counted(long)}"
     commonest = ", ".join(f"{json_line(text[:20])} {count:,}" for text, count in unknown.most_common(8))
     share = f" ({unknown.total() / sum(lengths):.2%} of tokens), most often {commonest}" if unknown else ""

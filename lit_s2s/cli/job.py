@@ -98,7 +98,7 @@ def run_job(config: dict[str, Any]) -> None:
 
 
 def build_task(config: dict[str, Any]) -> "Task":
-    from lit_s2s.tasks.model import module_for
+    from lit_s2s.tasks.registry import module_for
 
     own = dict(config["task"])
     module = module_for(own.pop("name"))

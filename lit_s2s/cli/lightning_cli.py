@@ -14,7 +14,7 @@ from lit_s2s.errors import InputError
 from lit_s2s.storage.pretrained import read_checkpoint
 from lit_s2s.tasks.base import TaskModule
 from lit_s2s.tasks.loading import Task, open_saved
-from lit_s2s.tasks.model import module_for
+from lit_s2s.tasks.registry import module_for
 from lit_s2s.training.best import BestModel
 from lit_s2s.training.checkpoints import AtomicCheckpointIO, Checkpoints, CheckpointSettings
 from lit_s2s.training.datamodule import TextDataModule
@@ -23,10 +23,12 @@ from lit_s2s.training.history import History
 from lit_s2s.training.inference import InInputOrder
 from lit_s2s.training.processes import supervising
 from lit_s2s.training.progress import Progress
+from lit_s2s.training.steps import CountInSteps
 
 
 class Cli(LightningCLI):
     model: Task
+    datamodule: TextDataModule
 
     def __init__(self) -> None:
         for task in RECORD_TYPES:  # once they are imported, --model takes their bare names
@@ -36,7 +38,6 @@ class Cli(LightningCLI):
             TextDataModule,
             subclass_mode_model=True,
             trainer_defaults={
-                "max_epochs": 3,
                 "gradient_clip_val": 1.0,
                 "log_every_n_steps": 10,
                 "num_sanity_val_steps": 0,
@@ -68,6 +69,9 @@ class Cli(LightningCLI):
             own.append(Progress())
         if self.subcommand == "predict":
             own.append(InInputOrder(lambda rows: sys.stdout.writelines(json_line(row) + "\n" for row in rows)))
+        own.append(CountInSteps(self.datamodule))
+        if given.max_epochs is None:
+            kwargs["max_epochs"] = 3 if given.max_steps == -1 else -1
         if self.subcommand == "fit" and given.precision is None:
             kwargs["precision"] = fastest_precision(self.model, given.accelerator)
         saves = given.enable_checkpointing is not False and not any(isinstance(c, Checkpoint) for c in own)
@@ -75,8 +79,11 @@ class Cli(LightningCLI):
         trainer = super().instantiate_trainer(**kwargs, **({"enable_checkpointing": False} if saves else {}))
         if self.subcommand == "fit" and saves:
             folder, settings = Path(trainer.log_dir or "."), CheckpointSettings()
-            history = History(folder)
-            trainer.callbacks += [history, BestModel(folder, settings, history), Checkpoints(folder, settings, history)]  # type: ignore[attr-defined]
+            best = BestModel(folder, settings, history := History(folder))
+            if (path := self.config.fit.ckpt_path) and Path(path).resolve().parents[1] == folder.resolve():
+                history.rewind(read_checkpoint(Path(path))["global_step"])
+                best.recall()
+            trainer.callbacks += [history, best, Checkpoints(folder, settings, history)]  # type: ignore[attr-defined]
         leave_signals_alone(trainer)
         return trainer
 

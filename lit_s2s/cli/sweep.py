@@ -49,6 +49,7 @@ class Sweep:
         log.info("\nJob %s: %s", name, " ".join(f"{key}={value}" for key, value in settings.items()))
         status = self._wait(config)
         scores = {} if status else json.loads((folder / "metrics.json").read_text(encoding="utf-8"))
+        scores = scores if "val/loss" in scores else {}  # a test set must not choose among jobs
         self.jobs.append(
             Job(folder, settings, "done" if not status else "stopped" if self._signal else "failed", scores)
         )

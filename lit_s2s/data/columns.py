@@ -12,6 +12,7 @@ from lit_s2s.data.record import Format, Request, Row
 from lit_s2s.data.tags import TagReader, parse_tag
 from lit_s2s.errors import InputError
 
+_SENTENCE_ID = re.compile(r"sent(ence)?[ _]?(id|idx|no|num|number|#)|句子编号", re.IGNORECASE)
 _WITH_POSITION = re.compile(r"(\D+|\d)(\d\d?)")  # the Weibo corpus appends each character's place in its word
 
 
@@ -55,13 +56,14 @@ def _is_columns(file: DataFile, request: Request) -> bool:
 
 
 def _read(file: DataFile, request: Request) -> Iterator[Row]:
-    lines = _token_lines(file, request)
+    lines, header = _token_lines(file, request)
+    lines, header = _by_sentence_id(lines, header)
     rows = [line.cells for line in lines if line.cells]
     if not rows:
         return
     if len(rows) == len(lines) > 5000:
         raise InputError("no blank line ends a sentence in this file. Put one after each.", file.at(lines[0].number))
-    token_column, tag_column = _columns(rows, request, file)
+    token_column, tag_column = _columns(rows, header, request, file)
     tokens = {cells[token_column] for cells in rows}
     positioned = rows[0][token_column].endswith("0") and all(map(_WITH_POSITION.fullmatch, tokens)) and len(tokens) > 1
     if positioned:
@@ -81,8 +83,8 @@ def _read(file: DataFile, request: Request) -> Iterator[Row]:
             yield Row({"text": text, "entities": entities}, file.at(numbers[0]), by_role=True)
 
 
-def _token_lines(file: DataFile, request: Request) -> list[Line]:
-    """Every line but comments and a header, each checked for its number of columns."""
+def _token_lines(file: DataFile, request: Request) -> tuple[list[Line], list[str]]:
+    """Every line but comments, each checked for its number of columns; and the header, if there is one."""
     texts = file.text().removesuffix("\n").split("\n")
     lines = _lines(file, texts)
     plain = [line.cells for line in lines if line.cells and not line.cells[0].startswith("#")]
@@ -90,11 +92,13 @@ def _token_lines(file: DataFile, request: Request) -> list[Line]:
     width = widths.most_common(1)[0][0] if widths else 2
     tags = {cells[-1] for cells in plain}
     kept: list[Line] = []
+    header: list[str] = []
     for number, cells in lines:
         if cells and cells[0].startswith("#"):  # a hashtag is a token if it is tagged as tokens are
             if len(cells) != width or not (cells[-1] in tags or parse_tag(cells[-1])):
                 continue
         elif number == 1 and len(cells) > 1 and len(request.match(cells)) > 1 and not parse_tag(cells[-1]):
+            header = cells if len(cells) == width else []
             continue
         if len(cells) == width - 1 and texts[number - 1].startswith(" "):
             cells = [" ", *cells]
@@ -105,11 +109,27 @@ def _token_lines(file: DataFile, request: Request) -> list[Line]:
                 file.at(number),
             )
         kept.append(Line(number, cells))
-    return kept
+    return kept, header
 
 
-def _columns(rows: list[list[str]], request: Request, file: DataFile) -> tuple[int, int]:
+def _by_sentence_id(lines: list[Line], header: list[str]) -> tuple[list[Line], list[str]]:
+    """Tables from Kaggle and simpletransformers number their sentences, in place of blank lines."""
+    column = next((index for index, name in enumerate(header) if _SENTENCE_ID.fullmatch(name.strip())), None)
+    if column is None:
+        return lines, header
+    parted, current = [], ""
+    for number, cells in lines:
+        if cells and cells[column].strip() not in ("", current):
+            parted.append(Line(number, []))
+            current = cells[column].strip()
+        parted.append(Line(number, cells[:column] + cells[column + 1 :]))
+    return parted, header[:column] + header[column + 1 :]
+
+
+def _columns(rows: list[list[str]], header: list[str], request: Request, file: DataFile) -> tuple[int, int]:
     """Tokens are first, or second after a column of numbers. Tags are in the last column that looks like tags."""
+    if len(named := request.match(header)) == 2:
+        return header.index(named["text"]), header.index(named["entities"])
     width = len(rows[0])
     token = int(width > 2 and all(cells[0].isdigit() for cells in rows))
     sample = rows[:1000]

@@ -39,12 +39,15 @@ def _read_tsv(file: DataFile, request: Request) -> Iterator[Row]:
 
 def _quotes_are_syntax(file: DataFile) -> bool:
     """Hand-made TSV has bare quotes; spreadsheets quote cells. Quotes are syntax only if every one of them is."""
+    tabs = max([1, *(line.count("\t") for line in _QUOTED.sub("", file.head).split("\n")[:200])])
     row: list[str] = []
     quotes = size = 0
     for line in file.lines():
         row.append(line)
         quotes, size = quotes + line.count('"'), size + len(line)
         if quotes % 2 == 0:
+            if len(row) > 1 and all(line.count("\t") == tabs for line in row):  # whole rows between two stray quotes
+                return False
             if quotes and '"' in _QUOTED_CELL.sub("", "\n".join(row)):
                 return False
             row, quotes, size = [], 0, 0

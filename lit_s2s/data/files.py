@@ -45,7 +45,7 @@ class DataFile:
             raise InputError("this is an old or password-protected Excel file. Save it as plain .xlsx or CSV.", path)
         self.binary_format: str | None = next((name for mark, name in _BINARY.items() if start.startswith(mark)), None)
         self.encoding = "" if self.binary_format else encoding or self._detect_encoding(start)
-        self.head = ""  # the first lines, each ending in "\n" whatever the file has
+        self.head: str = ""  # the first lines, each ending in "\n" whatever the file has
         if not self.binary_format:
             try:
                 self._has_doubled_ends = "\r\r\n" in start.decode(self.encoding, errors="replace")
@@ -126,7 +126,7 @@ class DataFile:
         for mark, encoding in _MARKS:
             if start.startswith(mark):
                 return encoding
-        for encoding in ("utf-16-le", "utf-16-be") if b"\0" in start else ():
+        for encoding in ("utf-16-le", "utf-16-be") if b"\0" in start and not _has_stray_nul(start) else ():
             if re.search("[\r\n]", text := start.decode(encoding, errors="replace")) and "\0" not in text:
                 return encoding
         with self.unpacked() as file:  # the first Chinese may come late
@@ -139,6 +139,12 @@ class DataFile:
             if _looks_like_gbk(sample):
                 return "gb18030"
         return "utf-8"
+
+
+def _has_stray_nul(content: bytes) -> bool:
+    """Whether this is UTF-8 but for a NUL or two, one of which would pass for half of a UTF-16 line end."""
+    text = content.decode(errors="replace")[:-3]
+    return "\ufffd" not in text and (not text.isascii() or text.count("\0") < len(text) // 100)
 
 
 def _looks_like_gbk(content: bytes) -> bool:

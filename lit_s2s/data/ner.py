@@ -6,12 +6,9 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any, ClassVar, Self
 
-from lit_s2s.data.binary_tables import BINARY_FORMATS
 from lit_s2s.data.columns import COLUMNS
-from lit_s2s.data.delimited import DELIMITED_FORMATS
 from lit_s2s.data.demo import bulletins
-from lit_s2s.data.json_files import JSON_FORMATS
-from lit_s2s.data.plain import TEXT
+from lit_s2s.data.formats import formats
 from lit_s2s.data.record import Record, Request, Row, as_text, brief, decoded, take_roles
 from lit_s2s.data.spans import read_spans
 from lit_s2s.data.tags import Entity, TagReader, join_tokens
@@ -29,7 +26,7 @@ class Document(Record):
     task = "ner"
     when_too_long = "read in windows"
     roles: ClassVar = {"text": tuple(_TEXTS.split()), "entities": tuple(_ENTITIES.split())}
-    formats: ClassVar = {**BINARY_FORMATS, **JSON_FORMATS, "columns": COLUMNS, **DELIMITED_FORMATS, "text": TEXT}
+    formats: ClassVar = formats(columns=COLUMNS)
 
     @classmethod
     def parse_all(cls, rows: Iterable[Row], request: Request) -> Iterator[Self]:
@@ -59,6 +56,8 @@ class Document(Record):
             text = join_tokens(*_tokens(source, place))[0] if is_tokens else as_text(source, "text", place)
             return cls(text, None, place=place, extra=extra)
 
+        if isinstance(labels, str) and labels.startswith(("[", "{")):
+            raise InputError(f"the entities {brief(labels)} are not whole JSON. Repair the cell.", place)
         if names := _as_tags(labels):
             tokens = decoded(extra.get("tokens", source))
             text, found = _from_tags(tokens, names, place, tags or TagReader(map(str, names), request.notices))
@@ -78,7 +77,8 @@ class Document(Record):
     @classmethod
     def summarize(cls, records: Sequence[Self]) -> list[str]:
         counts = Counter(entity.label for record in records for entity in record.entities or ())
-        types = ", ".join(f"{label} {count:,}" for label, count in counts.most_common())
+        first = {e.label: record.text[e.start : e.end] for record in records[::-1] for e in record.entities or ()}
+        types = ", ".join(f"{label} {count:,} (such as {first[label][:20]})" for label, count in counts.most_common())
         return [f"{counts.total():,} entities: {types}"] if counts else []
 
     def to_json(self) -> dict[str, Any]:

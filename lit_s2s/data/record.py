@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -11,6 +12,9 @@ from typing import Any, ClassVar, NamedTuple, Self
 from lit_s2s.data.documents import DocumentUnit
 from lit_s2s.data.files import DataFile
 from lit_s2s.errors import InputError, Notices, Place
+
+_STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+_NUMPY_LIST = re.compile(rf"\[(?:(?:{_STRING})\s*)+\]")
 
 
 class Row(NamedTuple):
@@ -147,6 +151,8 @@ def as_text(value: Any, role: str, place: Place) -> str:
 def decoded(value: Any) -> Any:
     """A list or dict that a table holds in one cell, as JSON or as Python prints it."""
     if isinstance(value, str) and value[:1] + value[-1:] in ("[]", "{}"):
+        if _NUMPY_LIST.fullmatch(value):  # with no commas, Python would join its strings into one
+            value = f"[{','.join(re.findall(_STRING, value))}]"
         for decode in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 return decode(value)

@@ -5,11 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
-from lit_s2s.data.binary_tables import BINARY_FORMATS
-from lit_s2s.data.delimited import DELIMITED_FORMATS
 from lit_s2s.data.demo import facts
-from lit_s2s.data.json_files import JSON_FORMATS
-from lit_s2s.data.plain import TEXT
+from lit_s2s.data.formats import formats
 from lit_s2s.data.record import Record, Request, Row, as_text, brief, decoded, take_roles
 from lit_s2s.errors import InputError, Notices, Place
 
@@ -31,7 +28,7 @@ class Related(Record):
         "text": ("text", "sentence", "content", "文本", "内容", "句子"),
         "triples": ("triples", "spo_list", "triple_list", "spo", "三元组"),
     }
-    formats: ClassVar = {**BINARY_FORMATS, **JSON_FORMATS, **DELIMITED_FORMATS, "text": TEXT}
+    formats: ClassVar = formats()
 
     @classmethod
     def parse(cls, row: Row, request: Request) -> Self | None:
@@ -55,7 +52,10 @@ class Related(Record):
     def summarize(cls, records: Sequence[Self]) -> list[str]:
         counts = Counter(triple.predicate for record in records for triple in record.triples or ())
         predicates = ", ".join(f"{name} {count:,}" for name, count in counts.most_common())
-        return [f"{counts.total():,} triples: {predicates}"] if counts else []
+        absent = sum(t.subject not in r.text or t.object not in r.text for r in records for t in r.triples or ())
+        return [f"{counts.total():,} triples, {absent:,} with a mention that is not in the text: {predicates}"] * bool(
+            counts
+        )
 
     def to_json(self) -> dict[str, Any]:
         return self.texts() | ({} if self.triples is None else {"triples": [t._asdict() for t in self.triples]})

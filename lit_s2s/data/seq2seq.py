@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
-from lit_s2s.data.binary_tables import BINARY_FORMATS
-from lit_s2s.data.delimited import DELIMITED_FORMATS
 from lit_s2s.data.demo import numbers
-from lit_s2s.data.json_files import JSON_FORMATS
+from lit_s2s.data.formats import formats
 from lit_s2s.data.lcsts import LCSTS
-from lit_s2s.data.plain import PARALLEL, TEXT
+from lit_s2s.data.plain import PARALLEL
 from lit_s2s.data.record import Record, Request, Row, as_text, take_roles
 
 _SOURCES = (
@@ -28,14 +26,7 @@ class Pair(Record):
 
     task = "seq2seq"
     roles: ClassVar = {"source": tuple(_SOURCES.split()), "target": tuple(_TARGETS.split())}
-    formats: ClassVar = {
-        **BINARY_FORMATS,
-        **JSON_FORMATS,
-        "lcsts": LCSTS,
-        "parallel": PARALLEL,
-        **DELIMITED_FORMATS,
-        "text": TEXT,
-    }
+    formats: ClassVar = formats(lcsts=LCSTS, parallel=PARALLEL)
 
     @classmethod
     def parse(cls, row: Row, request: Request) -> Self | None:

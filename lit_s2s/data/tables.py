@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from lit_s2s.data.files import DataFile
-from lit_s2s.data.record import Request, Row
+from lit_s2s.data.record import Request, Row, brief
 from lit_s2s.errors import InputError
 
 Cells = tuple[int, list[str]]  # a line number, and the row that starts there
@@ -33,6 +33,8 @@ def table_rows(file: DataFile, rows: Iterable[Cells], request: Request) -> Itera
         if len({name.casefold() for name in names}) < len(names):
             raise InputError("two columns have the same name. Rename one.", file.at(line))
         request.notices.add("lines skipped above the header", file.at(sample[0][0]), header)
+    sets_aside = header is None and not request.chosen and names[0] not in request.roles
+    prompt = sample[0][1][0] if sets_aside and not sample[0][1][0].isdigit() else None
     keeps_empty = len(names) == 1 and not request.labelled  # an empty input gets its line of output too
     for line, cells in chain(start, rest):
         if line < first or not (any(cells) or keeps_empty):
@@ -44,7 +46,13 @@ def table_rows(file: DataFile, rows: Iterable[Cells], request: Request) -> Itera
                 "Add the missing cell, or put quotes around a cell that holds the separator or a line break.",
                 file.at(line),
             )
-        if cells[: len(names)] == names and len(names) > 1:
+        if prompt is not None and cells[0] != prompt:
+            raise InputError(
+                "the first column was taken for a constant prompt, and here it changes. "
+                "Add a header, or number the columns with data.fields.ROLE=N (--field ROLE=N).",
+                file.at(line),
+            )
+        if header is not None and cells[: len(names)] == names and len(names) > 1:
             request.notices.add("repeated headers skipped", file.at(line))
         else:
             yield Row(dict(zip(names, cells, strict=False)), file.at(line))
@@ -61,9 +69,11 @@ def find_header(table: Table, request: Request) -> int | None:
     for index, (_, cells) in enumerate(table[: HEADER_SEARCH if width > 1 else 1]):
         hits = sum(cell.casefold() in known for cell in cells)
         is_note = sum(map(bool, cells)) == 1 and width > 1
-        if hits > 1 or (hits and not is_note and (index == 0 or all(map(_is_name, _trim(cells))))):
+        looks_like_names = all(map(_is_name, _trim(cells))) or (index == 0 and max(map(len, cells)) <= 20)
+        if hits > 1 or (hits and not is_note and looks_like_names):
             return index
-        if not is_note and all(map(_is_name, _trim(cells))):
+        is_numbered = request.chosen and all(isinstance(choice, int) for choice in request.chosen.values())
+        if not (is_note or is_numbered) and all(map(_is_name, _trim(cells))):
             below = [cell for _, row in table[index + 1 : index + 20] for cell in row if cell and not cell.isdigit()]
             if below and not any(map(_is_name, below)):
                 return index  # names that we do not know, above cells that are plainly text
@@ -84,6 +94,9 @@ def _name_columns(file: DataFile, table: Table, request: Request) -> list[str]:
             file.at(table[0][0]),
         )
     if request.chosen:
+        request.notices.add(
+            f"files read with no header, so that {brief(table[0][1])} is a record", file.at(table[0][0])
+        )
         return names
     columns = list(range(len(names)))
     if len(columns) > 2 or not request.labelled:
@@ -105,5 +118,6 @@ def _name_columns(file: DataFile, table: Table, request: Request) -> list[str]:
 
 def _holds_data(table: Table) -> bool:
     cells = [row[0] for _, row in table]
-    is_numbering = all(map(str.isdigit, cells)) and len(set(cells)) == len(cells)
-    return not is_numbering and (len(set(cells)) > 1 or len(cells) == 1)
+    if all(map(str.isdigit, cells)):  # row numbers differ; labels repeat, and may be sorted
+        return len(set(cells)) < len(cells)
+    return len(set(cells)) > 1 or len(cells) == 1 or not cells[0]

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from lit_s2s.data.binary_tables import BINARY_FORMATS
 from lit_s2s.data.delimited import DELIMITED_FORMATS
 from lit_s2s.data.demo import bulletins
 from lit_s2s.data.documents import PIECE_CHARACTERS, split_documents
 from lit_s2s.data.files import DataFile
-from lit_s2s.data.json_files import JSON_FORMATS
+from lit_s2s.data.formats import formats
 from lit_s2s.data.plain import TEXT
 from lit_s2s.data.record import Format, Record, Request, Row, as_text, take_roles
 
@@ -41,12 +40,10 @@ class Text(Record):
 
     when_too_long = "spread over several blocks"
     roles: ClassVar = {"text": ("text", "content", "document", "sentence", "code", "body", "文本", "内容", "正文")}
-    formats: ClassVar = {
-        **BINARY_FORMATS,
-        **JSON_FORMATS,
+    formats: ClassVar = formats(
         **{name: _by_suffix(f".{name}", kind) for name, kind in DELIMITED_FORMATS.items()},
-        "text": Format(TEXT.recognises, _read_documents),
-    }
+        text=Format(TEXT.recognises, _read_documents),
+    )
 
     @classmethod
     def parse(cls, row: Row, request: Request) -> Self | None:

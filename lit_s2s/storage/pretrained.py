@@ -61,6 +61,8 @@ def read_torch_file(file: Path) -> dict[str, Any]:
         if file.suffix == ".safetensors":
             return load_file(file)
         content = torch.load(file, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
+    except FileNotFoundError:
+        raise InputError("there is no such file. Check the path.", file) from None
     except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError) as error:
         raise InputError(
             "this is damaged, or holds objects other than tensors, which we never unpickle. "
@@ -73,13 +75,17 @@ def read_torch_file(file: Path) -> dict[str, Any]:
 
 
 def read_checkpoint(file: Path) -> dict[str, Any]:
+    return checked(read_torch_file(file), file)
+
+
+def checked(checkpoint: dict[str, Any], file: object) -> dict[str, Any]:
     """One of our checkpoints. Its arguments must be those that we write, which name nothing to fetch or import."""
-    checkpoint = read_torch_file(file)
     if not isinstance(checkpoint.get("lit_s2s"), dict):
         raise InputError("this is not a lit_s2s checkpoint. Name a run's model folder or its last.ckpt.", file)
     check_version(checkpoint["lit_s2s"].get("format_version"), file)
     arguments = checkpoint.get("hyper_parameters", {})
-    if arguments.get("pretrained") is not None or list(arguments.get("tokenizer") or ()) != ["state"]:
+    names_something = arguments.get("pretrained") is not None or any(name.startswith("_") for name in arguments)
+    if names_something or list(arguments.get("tokenizer") or ()) != ["state"]:
         raise InputError("its hyper_parameters are not as lit_s2s writes them. Fetch it again from its source.", file)
     return checkpoint
 

@@ -20,13 +20,14 @@ from lit_s2s.optim.averaging import MovingAverage
 from lit_s2s.tasks.adversarial import with_adversary
 from lit_s2s.tasks.batch import E
 from lit_s2s.tasks.evaluation import Case, Evaluation, Scores, worst
-from lit_s2s.tasks.model import B, R, TextModel
+from lit_s2s.tasks.model import B, R
 from lit_s2s.tasks.ranks import from_all_ranks
+from lit_s2s.tasks.saving import SavedModel
 
 _HANDED_BACK = "lit_s2s"
 
 
-class TaskModule(TextModel[R, E, B]):
+class TaskModule(SavedModel[R, E, B]):
     """The base of every task. ``TextModel`` has the arguments."""
 
     metric_names: tuple[str, ...]  # the first defines "best"

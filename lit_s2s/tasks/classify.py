@@ -14,7 +14,8 @@ from torch import Tensor, nn
 from torchmetrics.classification import MulticlassConfusionMatrix
 from torchmetrics.functional import pearson_corrcoef, spearman_corrcoef
 
-from lit_s2s.data.classify import Classified, Kind, as_number, kind_of
+from lit_s2s.data.class_labels import SEPARATORS, Label, as_number, split_at
+from lit_s2s.data.classify import Classified, Kind, kind_of
 from lit_s2s.errors import InputError, Notices, log
 from lit_s2s.metrics.classes import ClassScores
 from lit_s2s.nn.encoder import Activation, initialize
@@ -52,10 +53,11 @@ class ClassifyModule(LabelledModule[Classified, TextExample, TextBatch]):
         kind: By default, what the training labels show.
         labels: The classes; by default, those in the training data.
         scale: In regression, the mean and the standard deviation of the values; by default, the training data's.
+        pairs: Whether every input has two texts, or every input one; by default, as in the training data.
     """
 
     record_type = Classified
-    head_settings = ("kind", "scale")
+    head_settings = ("kind", "scale", "pairs")
 
     def __init__(
         self,
@@ -64,16 +66,19 @@ class ClassifyModule(LabelledModule[Classified, TextExample, TextBatch]):
         kind: Kind | None = None,
         labels: list[str | int] | None = None,
         scale: list[float] | None = None,
+        pairs: bool | None = None,
         **shared: Any,
     ) -> None:
         super().__init__(pretrained, labels=["value"] if kind == "regression" else labels, **shared)
         check_arguments(ClassifyModule, {"kind": kind}, "task")
-        self.kind, self.scale = kind, scale
+        self.kind, self.scale, self.pairs = kind, scale, pairs
         self.metric_names = tuple(dict.fromkeys(name for names in _METRICS.values() for name in names))
         self._values: list[tuple[float, float]] = []  # predicted and gold
 
     def adapt(self, records: Sequence[Classified]) -> None:
         super().adapt(records)
+        if self.pairs is None and len(sizes := {len(record.inputs) for record in records}) == 1:
+            self.pairs = sizes == {2}
         if self.kind is None:
             self.kind = kind_of(records)
             log.info("The labels make this %s. If that is wrong, set task.kind.", self.kind)
@@ -81,12 +86,14 @@ class ClassifyModule(LabelledModule[Classified, TextExample, TextBatch]):
             values = [self._value(record) for record in records]
             self.labels, self.scale = ["value"], self.scale or [fmean(values), pstdev(values) or 1.0]
             return
-        self.settle_labels((label, record.place) for record in records for label in record.labels)
+        must_split = self.kind == "multi_label" and kind_of(records) != "multi_label"
+        self.settle_labels((x, record.place) for record in records for x in self._labels_of(record, must_split))
         if self.kind == "single_label" and len(self.labels) < 2:
             raise InputError("all records have one label. Check it with lit-s2s inspect.", records[0].place.file)
 
     def can_take_over(self, saved: Mapping[str, Any]) -> bool:
-        return self.kind in (None, saved["kind"]) and super().can_take_over(saved)
+        same_labels = not self.labels or set(map(str, self.labels)) == set(map(str, saved["labels"]))
+        return self.kind in (None, saved["kind"]) and same_labels  # 0 and 1 mean something else in each data set
 
     def new_head(self) -> nn.Module:
         self.kind = self.kind or "single_label"
@@ -121,6 +128,13 @@ class ClassifyModule(LabelledModule[Classified, TextExample, TextBatch]):
         return examples
 
     def _joined(self, texts: list[list[int]], record: Classified, notices: Notices) -> Tokens:
+        if self.pairs is not None and self.pairs != (len(texts) == 2):
+            raise InputError(
+                "this model reads pairs. Give a file, or dicts, with a text and a text_pair in each record."
+                if self.pairs
+                else "this model reads one text, and the record has two. Name the column with --field text=N.",
+                record.place,
+            )
         if len(texts) == 1:
             return Tokens(self.framed(texts[0], self.input_limit, "texts", record.place, notices), [0])
         (before, after), (first, second), between = self.prompt_frame(), texts, self.tokenizer.between
@@ -134,9 +148,13 @@ class ClassifyModule(LabelledModule[Classified, TextExample, TextBatch]):
     def _classes(self, record: Classified, numbers: dict[str, int], notices: Notices) -> list[int]:
         if self.kind == "single_label" and len(record.labels) != 1:
             raise InputError("this model takes one label for each record. Give one, or set task.kind.", record.place)
-        classes = [numbers.get(str(label), len(numbers)) for label in record.labels]
+        labels = self._labels_of(record, self.kind == "multi_label" and str(record.label) not in numbers)
+        classes = [numbers.get(str(label), len(numbers)) for label in labels]
         notices.add("labels that the model does not have, which count as misses", record.place, len(numbers) in classes)
         return classes
+
+    def _labels_of(self, record: Classified, split: bool) -> list[Label]:
+        return split_at(record.label, SEPARATORS) if split and isinstance(record.label, str) else record.labels
 
     def _value(self, record: Classified) -> float:
         if (value := as_number(record.label)) is None:

@@ -69,7 +69,7 @@ class LabelledModule(TaskModule[R, E, B]):
         goes_on = saved and self.can_take_over(saved)
         if goes_on:
             self.labels = saved["labels"]
-            vars(self).update({name: getattr(self, name) or saved.get(name) for name in self.head_settings})
+            vars(self).update({name: saved.get(name) for name in self.head_settings if getattr(self, name) is None})
         elif saved:
             log.warning("The pretrained model has another head or other labels, so a new head starts from scratch.")
         if not self.labels:

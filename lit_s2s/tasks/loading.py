@@ -8,7 +8,7 @@ from typing import Any
 from lit_s2s.errors import InputError
 from lit_s2s.storage.pretrained import Pretrained, read_checkpoint
 from lit_s2s.tasks.base import TaskModule
-from lit_s2s.tasks.model import module_for
+from lit_s2s.tasks.registry import module_for
 from lit_s2s.tokenization.loading import load_tokenizer
 from lit_s2s.tokenization.words import Splitter, WordSplitter
 

@@ -1,14 +1,11 @@
-"""What every task is outside a training loop: built from data and a checkpoint, run on text, and saved."""
+"""What every task is outside a training loop: built from data and a checkpoint, and run on text."""
 
-import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from importlib import import_module
-from pathlib import Path
-from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 import torch
 from lightning import LightningModule
@@ -21,32 +18,19 @@ from lit_s2s.data.record import Record
 from lit_s2s.errors import SPELLED_OUT, UNKNOWN, InputError, Notices, Place, suggest
 from lit_s2s.nn.families import DESCRIPTIONS, Family, family_of, usual_tokenizer
 from lit_s2s.nn.packing import Packed, Tokens
-from lit_s2s.nn.weights import unique_state, unsharded
 from lit_s2s.optim.adamw import freeze
 from lit_s2s.optim.settings import OptimSettings
 from lit_s2s.settings import build, check_range
 from lit_s2s.storage.backbones import build_backbone
-from lit_s2s.storage.model_folder import FORMAT_VERSION, check_version, write_model
-from lit_s2s.storage.pretrained import Pretrained, read_checkpoint
+from lit_s2s.storage.pretrained import Pretrained
 from lit_s2s.tasks.batch import OUTPUTS, PASS_TOKENS, Batch, E, Outputs, runs
-from lit_s2s.tasks.ranks import first_rank_writes
+from lit_s2s.tasks.registry import module_for, register
 from lit_s2s.tokenization.settings import TokenizerSettings
 from lit_s2s.tokenization.tokenizer import Encoding, Tokenizer
 
 R = TypeVar("R", bound=Record)
 B = TypeVar("B", bound=Batch[Any])
 Inputs = str | dict[str, Any] | Sequence[str | dict[str, Any]]
-
-
-_MODULES: dict[str, Any] = {}
-
-
-def module_for(task: str) -> Any:
-    """The class of a task, which is in the module of the task's name."""
-    if task not in RECORD_TYPES:
-        raise InputError(f"There is no task {task!r}. {suggest(task, RECORD_TYPES)}")
-    import_module(f"lit_s2s.tasks.{task}")
-    return _MODULES[task]
 
 
 class TextModel(LightningModule, ABC, Generic[R, E, B]):
@@ -94,7 +78,7 @@ class TextModel(LightningModule, ABC, Generic[R, E, B]):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if "record_type" in vars(cls):  # a user's subclass of a task leaves the original in place
-            _MODULES.setdefault(cls.record_type.task, cls)
+            register(cls)
 
     # What a task defines.
 
@@ -307,59 +291,3 @@ class TextModel(LightningModule, ABC, Generic[R, E, B]):
                 yield
         finally:
             self.train(was_training)
-
-    # Saving.
-
-    def blueprint(self) -> dict[str, Any]:
-        """Constructor arguments that rebuild this very network, given its tokenizer, with no checkpoint or data."""
-        return {
-            "architecture": self.backbone.architecture,
-            "config": self.backbone.settings(),
-            "max_length": self.max_length,
-        }
-
-    def arguments(self) -> dict[str, Any]:
-        """The blueprint with the tokenizer, as plain values: all that it takes to hold this module's weights."""
-        own = {"pretrained": None, "tokenizer": {"state": self.tokenizer.state()}, "optim": vars(self.optim)}
-        return json.loads(json.dumps(own | self.blueprint()))
-
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write a model folder that needs nothing else. Of several ranks the first writes, and the others wait."""
-        self.write(Path(folder).expanduser())
-
-    def write(self, folder: Path, note: Any = None) -> None:
-        self.configure_model()
-        tensors = {name: unsharded(tensor) for name, tensor in unique_state(self).items()}
-        with first_rank_writes() as writes:
-            if writes:
-                write_model(folder, {"task": self.record_type.task, **self.blueprint()}, tensors, self.tokenizer, note)
-
-    def restore(self, saved: Pretrained) -> None:
-        """Take every weight from a folder that ``save`` wrote for this network."""
-        self.configure_model()
-        for name, part in self.named_children():
-            saved.weights.fill(part, name)
-
-    @classmethod
-    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
-        """Lightning's, once the file has been found to name nothing that would be fetched or imported."""
-        if isinstance(checkpoint_path, str | os.PathLike) and Path(checkpoint_path).is_file():
-            read_checkpoint(Path(checkpoint_path))
-        return super().load_from_checkpoint(checkpoint_path, *args, **{"weights_only": True, **kwargs})
-
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["hyper_parameters"] = self.arguments()
-        checkpoint["lit_s2s"] = {"format_version": FORMAT_VERSION, "task": self.record_type.task}
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        check_version(checkpoint.get("lit_s2s", {}).get("format_version", 0), "checkpoint")
-        saved, own = checkpoint.get("hyper_parameters", {}), self.arguments()
-        shapes = [
-            {name: x.shape for name, x in state.items()} for state in (checkpoint["state_dict"], self.state_dict())
-        ]
-        differences = [name for name in ("tokenizer", "labels", "architecture") if saved.get(name) != own.get(name)]
-        if differences or shapes[0] != shapes[1]:
-            raise InputError(
-                f"This run and its checkpoint differ in their {(differences or ['model.config'])[0]}. Give the "
-                "settings and data that it was started with, or start a new run from its model with model.pretrained."
-            )

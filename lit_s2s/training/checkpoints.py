@@ -70,6 +70,10 @@ class Checkpoints(StepCallback, Checkpoint):
             self._save(trainer)
         self._stop_if_signalled(trainer)
 
+    def on_train_epoch_end(self, trainer: Trainer, task: LightningModule) -> None:
+        super().on_train_epoch_end(trainer, task)
+        self._save(trainer)  # max_time can end a run inside a step, after the one before it was passed over
+
     def on_validation_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         if trainer.state.fn == "fit" and not trainer.sanity_checking:
             self._stop_if_signalled(trainer)
@@ -117,6 +121,7 @@ class Checkpoints(StepCallback, Checkpoint):
     def on_load_checkpoint(self, trainer: Trainer, task: LightningModule, checkpoint: dict[str, Any]) -> None:
         if "run" not in checkpoint:
             return
+        checkpoint.get("callbacks", {}).pop("Timer", None)  # max_time is that of each command
         epoch, done, step = checkpoint["run"]["epoch"], checkpoint["run"]["done"], checkpoint["global_step"]
         parts, loop = trainer.accumulate_grad_batches, checkpoint["loops"]["fit_loop"]
 

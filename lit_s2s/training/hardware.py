@@ -37,6 +37,8 @@ def build_trainer(task: Task, /, **arguments: Any) -> Trainer:
         accelerator = arguments["accelerator"] = "cpu"  # Apple's GPU is one device; several means CPU processes
     if arguments.get("precision") == "auto":
         arguments["precision"] = fastest_precision(task, accelerator)
+        if arguments["precision"] == "16-mixed" and arguments.get("strategy") == "fsdp":
+            arguments["precision"] = "32-true"
     task.check_precision(arguments.get("precision"))
     if re.search("spawn|fork|notebook", str(arguments.get("strategy"))):
         raise InputError(

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,10 +10,22 @@ from typing import Any
 
 from lightning.pytorch.loggers import Logger, MLFlowLogger, TensorBoardLogger, WandbLogger
 
+from lit_s2s.cluster import is_first_rank
 from lit_s2s.errors import InputError, suggest
 from lit_s2s.storage.atomic import write_text
 
-_KINDS = ("tensorboard", "wandb", "mlflow")
+
+class _MLflow(MLFlowLogger):
+    """Lightning deletes what is not ASCII from a metric's name, which leaves nothing of a Chinese label."""
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        def escaped(name: str) -> str:
+            return re.sub(r"[^\w/-]|(?<=/)/|/$", lambda found: f"u{ord(found[0]):04x}", name, flags=re.ASCII)
+
+        super().log_metrics({escaped(name): value for name, value in metrics.items()}, step)
+
+
+_KINDS: dict[str, Any] = {"tensorboard": TensorBoardLogger, "wandb": WandbLogger, "mlflow": _MLflow}
 
 
 def check_logger(settings: Mapping[str, Any]) -> None:
@@ -22,38 +35,25 @@ def check_logger(settings: Mapping[str, Any]) -> None:
         raise InputError(f"logger={kind} needs a package that is not installed. Run: pip install {kind}")
 
 
-def build_logger(settings: Mapping[str, Any], folder: Path, step: int, *, is_first_rank: bool) -> Logger:
+def build_logger(settings: Mapping[str, Any], folder: Path, step: int) -> Logger:
     """Keys other than ``kind`` are arguments of Lightning's logger. ``step`` is where the run goes on from."""
     arguments, logs = dict(settings), folder / "logs"
     kind = arguments.pop("kind")
-    if kind == "tensorboard":
-        own: dict[str, Any] = {
-            "save_dir": logs,
-            "name": kind,
-            "version": "",
-            "default_hp_metric": False,
-            "purge_step": step,
-        }
-        return TensorBoardLogger(**(own | arguments))
-
     id_file = logs / f"{kind}.id"
     run_id = id_file.read_text(encoding="utf-8").strip() if step and id_file.is_file() else None
+    address = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{logs.resolve() / 'mlflow.db'}"
+    own: dict[str, dict[str, Any]] = {
+        "tensorboard": {"save_dir": logs, "name": kind, "version": "", "default_hp_metric": False, "purge_step": step},
+        "wandb": {"save_dir": logs, "name": str(folder), "id": run_id or uuid.uuid4().hex[:12]},
+        "mlflow": {"tracking_uri": address, "run_name": str(folder), "run_id": run_id},
+    }
     logs.mkdir(parents=True, exist_ok=True)
-    logger: Any
-    if kind == "wandb":
-        run_id = run_id or uuid.uuid4().hex[:12]
-        own = {"save_dir": logs, "name": str(folder), "id": run_id}
-        logger = WandbLogger(**(own | arguments))
-    else:
-        address = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{logs.resolve() / 'mlflow.db'}"
-        own = {"tracking_uri": address, "run_name": str(folder), "run_id": run_id}
-        logger = MLFlowLogger(**(own | arguments))
     try:
+        logger = _KINDS[kind](**(own[kind] | arguments))
         logger.experiment  # noqa: B018  # it connects on first use
     except Exception as error:  # each service has error classes of its own
-        raise InputError(
-            f"logger={kind} cannot start ({' '.join(str(error).split())[:300]}). Check logger.*."
-        ) from None
-    if is_first_rank:
+        cause = " ".join(str(error).split())[:300]
+        raise InputError(f"logger={kind} cannot start ({cause}). Check logger.*.") from None
+    if is_first_rank() and kind != "tensorboard":
         write_text(id_file, str(logger.version))
     return logger

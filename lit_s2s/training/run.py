@@ -1,7 +1,6 @@
 """A whole training run, and the folder that it leaves."""
 
 import json
-import math
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +9,6 @@ from typing import Any
 import yaml
 from lightning import Callback, LightningModule, Trainer, seed_everything
 
-from lit_s2s.cluster import is_first_rank
 from lit_s2s.errors import InputError, Stopped, log
 from lit_s2s.settings import build, check_range, flatten
 from lit_s2s.storage.atomic import write_text
@@ -28,6 +26,7 @@ from lit_s2s.training.loggers import build_logger, check_logger
 from lit_s2s.training.processes import supervising
 from lit_s2s.training.progress import Progress
 from lit_s2s.training.report import write_report
+from lit_s2s.training.steps import CountInSteps
 
 
 class Run(Callback):
@@ -38,6 +37,12 @@ class Run(Callback):
         self.folder = Path(str(config["output_dir"])).expanduser()
         self.last = self.folder / "checkpoints" / LAST
         self.saved = read_checkpoint(self.last) if config["resume"] and self.last.exists() else {}
+        if not self.saved and (self.folder / "model").exists():
+            raise InputError(
+                "it holds a model but no checkpoint to go on from. Start a new run with that model as "
+                "model.pretrained, in another output_dir.",
+                self.folder,
+            )
         if before := self.saved.get("run", {}).get("config"):
             resuming.compare_settings(before, config, self.last)
         if config.get("logger"):
@@ -62,11 +67,13 @@ class Run(Callback):
             raise InputError(
                 "trainer.callbacks, .plugins and .logger take objects. Set logger=, or use lit-s2s-lightning."
             )
-        callbacks: list[Callback] = [self, self.history, self.best]
+        callbacks: list[Callback] = [self, CountInSteps(self.data), self.history, self.best]
         if given.get("enable_progress_bar", True):
             callbacks.append(Progress())
         if given.get("enable_checkpointing", True):
             callbacks.append(Checkpoints(self.folder, settings, self.history, self.config))
+        if not isinstance(interval := given.get("val_check_interval", 1), int | float | None) or interval == 0:
+            raise InputError(f"trainer.val_check_interval is {interval}. It must be steps, or a share of an epoch.")
         arguments = {"default_root_dir": self.folder, "enable_model_summary": False, "logger": False, **given}
         if isinstance(parts := arguments.get("accumulate_grad_batches", 1), int):
             check_range("trainer.accumulate_grad_batches", parts, 1)
@@ -82,7 +89,6 @@ class Run(Callback):
         log.info("Data: %s %s.", ", ".join(f"{size:,} {name}" for name, size in sizes.items()), unit)
         notices.report()
         self.best.watch(task)  # the data may have decided which metrics there are
-        _count_in_steps(trainer, math.ceil(sizes["train"] / data.batch_size))
         log.info(
             "Model: %s %s, %.1fM parameters. Devices: %d x %s, %s.",
             task.backbone.architecture,
@@ -141,7 +147,7 @@ class Run(Callback):
             trainer.validate(task, self.data, verbose=False)
         start, self.saved = self.last if self.saved else None, {}
         if settings := self.config.get("logger"):
-            trainer.logger = logger = build_logger(settings, self.folder, step, is_first_rank=is_first_rank())
+            trainer.logger = logger = build_logger(settings, self.folder, step)
             if not step:
                 logger.log_hyperparams(flatten(self.config))
             if owed:
@@ -150,22 +156,10 @@ class Run(Callback):
             trainer.fit(task, self.data, ckpt_path=start, weights_only=True)
 
     def _report(self, results: dict[str, Evaluation]) -> None:
-        if self.trainer.is_global_zero:
+        if self.trainer.is_global_zero and (self.folder / "config.yaml").exists():
             self.history.write(self.trainer)
             title = f"{self.task.record_type.task}: {self.folder}"
             write_report(self.folder / "report.html", title, results, self.best, self._settings())
 
     def _settings(self) -> str:
         return yaml.safe_dump(self.config, allow_unicode=True, sort_keys=False).replace("${", "\\${")
-
-
-def _count_in_steps(trainer: Trainer, steps: int) -> None:
-    """Lightning counts the parts of a step, so its limits would move with the accumulation and could split a step."""
-    parts, limit, interval = trainer.accumulate_grad_batches, trainer.limit_train_batches, trainer.val_check_interval
-    steps = min(steps, limit) if isinstance(limit, int) else max(int(steps * limit), 1)
-    trainer.limit_train_batches = steps * parts
-    if interval is not None and not (isinstance(interval, float) and interval == 1):
-        every = interval if isinstance(interval, int) else max(int(steps * interval), 1)
-        trainer.val_check_interval = every * parts
-        if every > steps:
-            trainer.check_val_every_n_epoch = None  # count the steps across epochs
