@@ -120,7 +120,9 @@ def test_crf_of_bert4torch_and_training_on(cli, base):
     assert any(expected)
 
     records = [document(TEXTS[0], (0, 2, "PER"), (3, 5, "LOC"))]
-    task = fit(lit_s2s.NerModule("ours", optim={"lr": 0.005}), records, max_epochs=80, limit_val_batches=0)
+    task = fit(
+        lit_s2s.NerModule("ours", optim={"lr": 0.005, "head_lr": 0.05}), records, max_epochs=120, limit_val_batches=0
+    )
     assert found(task, TEXTS[:1]) == [[(0, 2, "PER"), (3, 5, "LOC")]]
     assert task.imported["tags"] == TAGS
 

@@ -45,7 +45,7 @@ def test_whole_words_are_masked_together_at_the_stated_rates(bert):
     original, fates, shares, seen = task.tokenizer.encode(text).ids, Counter(), [], set()
     for epoch in range(60):
         (example,) = blocks(task, [{"text": text}], epoch)
-        ids, wanted, _ = example.inputs[0]
+        ids, wanted, *_ = example.inputs[0]
         chosen = {word_of[position - 1] for position in wanted}
         assert [position - 1 for position in wanted] == [i for i, word in enumerate(word_of) if word in chosen]
         assert example.labels == [original[position - 1] for position in wanted]
@@ -125,7 +125,7 @@ def test_input_and_target_rebuild_the_text(kind, style):
     assert kind != "sentencepiece" or not {"cls", "mask"} & set(tokenizer.specials)
     rebuilt = []
     for example in blocks(task, PROSE):
-        ids, _, prefix = example.inputs[0]
+        ids, _, prefix, _ = example.inputs[0]
         source, target = ids[len(tokenizer.opening) : prefix - 1], example.labels[:-1]
         assert prefix <= 40
         assert ids[prefix - 1] == example.labels[-1] == tokenizer.end

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from lit_s2s.data.record import brief, decoded
@@ -34,10 +35,7 @@ def hidden_lists(sample: Sequence[Answer]) -> tuple[str, Callable[[Answer], Answ
     for mark in SEPARATORS + " ":  # the parts must also stand alone, unlike those of "Food, drink"
         parts = [part for name in names if mark in name for part in split_at(name, mark)]
         if sum(part in names for part in parts) > 0.75 * len(parts):
-            return (
-                f"as several, parted by {mark!r}",
-                lambda x: split_at(x, mark) if isinstance(x, str) and mark in x else x,
-            )  # noqa: B023
+            return f"as several, parted by {mark!r}", partial(_parted, mark)
     return None
 
 

@@ -19,7 +19,7 @@ _SEPARATOR_HINT = re.compile(r'"?sep=([^"\r\n])"?\n')  # Excel's
 def _is_tsv(file: DataFile, request: Request) -> bool:
     sample = [line for line in file.first_lines[:200] if line.strip()]
     is_tabbed = sum("\t" in line.strip(" ") for line in sample) > len(sample) / 2
-    return is_tabbed or (file.suffix == ".tsv" and not _has_csv_header(file, request))
+    return (is_tabbed or file.suffix == ".tsv") and not _has_csv_header(file, request)
 
 
 def _is_csv(file: DataFile, request: Request) -> bool:
@@ -27,7 +27,7 @@ def _is_csv(file: DataFile, request: Request) -> bool:
 
 
 def _has_csv_header(file: DataFile, request: Request) -> bool:
-    lines = file.first_lines[: HEADER_SEARCH if request.labelled else 1]
+    lines = [line for line in file.first_lines[: HEADER_SEARCH if request.labelled else 1] if "\t" not in line]
     return any(len(request.match(re.split("[,;]", line.replace('"', "")))) > 1 for line in lines)
 
 
