@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import platform
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -72,6 +73,8 @@ def measure(case: Case, data: Path, output: Path, rounds: int, work: int) -> dic
             for worker in workers.values():
                 worker.kill()
                 worker.wait()
+            for folder in output.glob("run-*"):
+                shutil.rmtree(folder)
     return {
         name: rows[-1] | {"rates": [row["rate"] for row in rows], "rate": median(row["rate"] for row in rows)}
         for name, rows in found.items()

@@ -95,10 +95,10 @@ class Sweep:
         swept = [key for key in keys if len({job.settings.get(key) for job in self.jobs}) > 1]
         monitored = list(dict.fromkeys(next(iter(job.scores)) for job in self.jobs if job.scores))
 
-        def merit(job: Job) -> tuple[float, float]:
-            """Jobs that monitor different scores cannot be compared, so those rank apart."""
+        def merit(job: Job) -> tuple[float, ...]:
+            """Jobs that monitor different scores cannot be compared, so those rank apart. The loss breaks ties."""
             for name, value in job.scores.items():
-                return monitored.index(name), value if is_better_lower(name) else -value
+                return monitored.index(name), value if is_better_lower(name) else -value, job.scores["val/loss"]
             return len(monitored), 0
 
         rows: list[dict[str, Any]] = [
