@@ -1,4 +1,4 @@
-"""PyTorch Lightning modules for text generation, entity recognition and pretraining, Chinese first.
+"""PyTorch Lightning modules for text generation, NER, classification, relations and pretraining, Chinese first.
 
 Names are imported on first use, so that reading files and printing help never wait for torch.
 """

@@ -71,7 +71,7 @@ def _open(options: Namespace, split: str, source: Any) -> "tuple[Task, TextDataM
     decode = {setting.name: getattr(options, setting.name) for setting in fields(DecodeSettings)}
     task.set_predict_options({name: value for name, value in decode.items() if value is not None})
     if isinstance(source, list):
-        source = [{next(iter(task.record_type.roles)): text} for text in source]
+        source = [{task.record_type.input_role(): text} for text in source]
     data = TextDataModule(
         **{split: source}, eval_batch_size=options.batch_size, document=options.document, **reading_options(options)
     )

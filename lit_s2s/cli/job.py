@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from lit_s2s.tasks.loading import Task
 
 HANDOVER = "LIT_S2S_JOB"  # the variable in which another process is given the resolved configuration
+_NEEDED = ("task", "model", "tokenizer", "data", "optim", "trainer", "checkpoint", "seed", "output_dir", "resume")
 
 
 def check_layout(config: dict[str, Any]) -> None:
@@ -41,18 +42,7 @@ def check_layout(config: dict[str, Any]) -> None:
     ) -> None: ...
 
     check_arguments(layout, config, "")
-    for name in (
-        "task",
-        "model",
-        "tokenizer",
-        "data",
-        "optim",
-        "trainer",
-        "checkpoint",
-        "seed",
-        "output_dir",
-        "resume",
-    ):
+    for name in _NEEDED:
         if name not in config:
             raise InputError(f"The configuration has no {name}. Start from the config.yaml of a run.")
     check_arguments(model, config["model"], "model")

@@ -57,7 +57,7 @@ def _read_workbook(file: DataFile, request: Request) -> Iterator[Row]:
 
 def _has_known_header(sample: list[Cells], request: Request) -> bool:
     header = find_header(sample, request)
-    return header is not None and next(iter(request.roles)) in request.match(sample[header][1])
+    return header is not None and request.input_role in request.match(sample[header][1])
 
 
 def _cells(file: DataFile, sheet: Any) -> Iterator[Cells]:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Any, ClassVar, Literal, Self
 
-from lit_s2s.data.class_labels import Answer, Label, as_number, hidden_lists, read_answer
+from lit_s2s.data.class_labels import SEPARATORS, Answer, Label, as_number, hidden_lists, read_answer, split_at
 from lit_s2s.data.demo import reviews
 from lit_s2s.data.formats import formats
 from lit_s2s.data.record import Record, Request, Row, as_text, take_roles
+from lit_s2s.errors import InputError
 
 Kind = Literal["single_label", "multi_label", "regression"]
 
@@ -90,6 +91,17 @@ class Classified(Record):
     @property
     def labels(self) -> list[Label]:
         return self.label if isinstance(self.label, list) else [] if self.label is None else [self.label]
+
+    @property
+    def parted_labels(self) -> list[Label]:
+        """The labels, if it is known that one string may hold several."""
+        return split_at(self.label, SEPARATORS) if isinstance(self.label, str) else self.labels
+
+    @property
+    def value(self) -> float:
+        if (value := as_number(self.label)) is None:
+            raise InputError(f"the label {self.label} is no number. Give one, or set task.kind.", self.place)
+        return value
 
     @property
     def inputs(self) -> tuple[str, ...]:

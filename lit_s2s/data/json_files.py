@@ -67,7 +67,7 @@ def _decode(file: DataFile, text: str, position: int, first_line: int) -> tuple[
 def _rows(value: Any, place: Place, request: Request) -> Iterator[Row]:
     for record in _unwrap(value, request):
         if isinstance(record, str) and (not request.labelled or len(request.roles) == 1):
-            record = {next(iter(request.roles)): record}
+            record = {request.input_role: record}
         if not isinstance(record, dict):
             raise InputError(f"expected an object with named fields, found {brief(record)}. Name the fields.", place)
         yield Row(record, place)
@@ -77,7 +77,7 @@ def _unwrap(value: Any, request: Request) -> list[Any]:
     """The records inside a wrapper such as ``{"version": 1, "data": [...]}``, or else the value itself."""
     if isinstance(value, dict):
         lists = [item for item in value.values() if item and isinstance(item, list) and isinstance(item[0], dict)]
-        role = next(iter(request.roles))
+        role = request.input_role
         if len(lists) == 1 and role not in request.match(list(value)) and role in request.match(list(lists[0][0])):
             return lists[0]
     return [value]

@@ -44,7 +44,7 @@ def _read_lines(file: DataFile, request: Request) -> Iterator[Row]:
             "or name the layout with data.format (--format).",
             file.at(1),
         )
-    role = next(iter(request.roles))
+    role = request.input_role
     for number, line in enumerate(file.lines(), 1):
         if not request.labelled:
             yield Row({role: line}, file.at(number), by_role=True)

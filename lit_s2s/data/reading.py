@@ -69,7 +69,7 @@ class Reader(Generic[R]):
                 place = Place(f"record {number}")
                 if not isinstance(item, str | Mapping):
                     raise InputError(f"{brief(item)} is neither text nor a dict. Give one of those.", place)
-                yield Row({next(iter(self.record_type.roles)): item} if isinstance(item, str) else dict(item), place)
+                yield Row({self.record_type.input_role(): item} if isinstance(item, str) else dict(item), place)
 
         return list(self.records(rows(), labelled=labelled))
 
@@ -83,7 +83,7 @@ class Reader(Generic[R]):
 
     def is_unlabelled(self, path: str) -> bool:
         """Whether no record of these files has more than an input and an id, as in a blind test set."""
-        probe, role = self.quiet(), next(iter(self.record_type.roles))
+        probe, role = self.quiet(), self.record_type.input_role()
         names = {name for row in probe._file_rows(find_files([path]), True) for name in row.fields}
         is_json = all(found.startswith("json") for found in probe.found.values())
         return is_json and "id" in names and len(names) == 2 and role in self.request(labelled=True).match(list(names))

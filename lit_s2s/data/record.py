@@ -40,6 +40,10 @@ class Request:
     def roles(self) -> Mapping[str, Sequence[str]]:
         return self.record_type.roles
 
+    @property
+    def input_role(self) -> str:
+        return self.record_type.input_role()
+
     def match(self, names: Sequence[str]) -> dict[str, str]:
         """The field that plays each role, for the roles that these names can fill."""
         free = {str(name).strip().casefold(): name for name in names}
@@ -70,6 +74,11 @@ class Record(ABC):
     formats: ClassVar[dict[str, Format]]  # in the order that detection tries them
     demo_data: ClassVar[str] = "generated data"
     when_too_long: ClassVar[str] = "cut"
+
+    @classmethod
+    def input_role(cls) -> str:
+        """The role of a bare text."""
+        return next(iter(cls.roles))
 
     @classmethod
     @abstractmethod

@@ -53,9 +53,8 @@ class Related(Record):
         counts = Counter(triple.predicate for record in records for triple in record.triples or ())
         predicates = ", ".join(f"{name} {count:,}" for name, count in counts.most_common())
         absent = sum(t.subject not in r.text or t.object not in r.text for r in records for t in r.triples or ())
-        return [f"{counts.total():,} triples, {absent:,} with a mention that is not in the text: {predicates}"] * bool(
-            counts
-        )
+        summary = f"{counts.total():,} triples, {absent:,} with a mention that is not in the text: {predicates}"
+        return [summary] if counts else []
 
     def to_json(self) -> dict[str, Any]:
         return self.texts() | ({} if self.triples is None else {"triples": [t._asdict() for t in self.triples]})

@@ -67,10 +67,8 @@ class LinkHead(nn.Module):
             return torch.stack([first, first + places % mentions.shape[1]], 1)
 
         subjects, objects = found(SUBJECT), found(OBJECT)
-        nearer, apart = (
-            subjects[:, None].minimum(objects),
-            (subjects[:, None] - objects).abs(),
-        )  # [subjects, objects, 2]
+        nearer = subjects[:, None].minimum(objects)  # [subjects, objects, 2]
+        apart = (subjects[:, None] - objects).abs()
         in_reach, apart = (apart < self.starts.width).all(2), apart.clamp(max=self.starts.width - 1)
         s, o = (in_reach & (ends[nearer[..., 1], apart[..., 1], 0] > 0)).nonzero().T
         both_ways = starts[nearer[s, o, 0], apart[s, o, 0]].unflatten(1, (-1, 2))  # [pairs, predicates, direction]

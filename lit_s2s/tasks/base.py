@@ -144,7 +144,7 @@ class TaskModule(SavedModel[R, E, B]):
             self.eval_count.reset()
         cases, self._worst = worst(case for cases in from_all_ranks(self._worst) for case in cases), []
         self.evaluation = Evaluation({name: value.item() for name, value in scores.items()}, notes, tables, cases)
-        self._log_agreed({f"{split}/{name}": value.float() for name, value in scores.items()})
+        self._log_agreed({f"{split}/{name}": value.to(self.device, torch.float32) for name, value in scores.items()})
 
     def _log_agreed(self, values: dict[str, Tensor], prog_bar: bool = False) -> None:
         """Log values that every rank already has. Their maximum is exact, where a mean would round."""
