@@ -1,4 +1,4 @@
-"""Runs each case's contenders in turn, round after round, and prints medians and ratios."""
+"""Runs each case's contenders in turn, round after round, and prints medians, ratios and a profile of each miss."""
 
 import argparse
 import json
@@ -49,7 +49,9 @@ def measure(case: Case, data: Path, output: Path, rounds: int, work: int) -> dic
     """Each contender has its own process, for its own peak memory. Only one is ever awake."""
     workers: dict[str, subprocess.Popen[str]] = {}
 
-    def reply(name: str) -> Any:
+    def reply(name: str, order: str | None = None) -> Any:
+        if order:
+            print(order, file=workers[name].stdin, flush=True)
         if not (line := workers[name].stdout.readline()):  # type: ignore[union-attr]
             sys.exit(f"{name} has failed; see {output / 'log.txt'}")
         return json.loads(line)
@@ -66,19 +68,23 @@ def measure(case: Case, data: Path, output: Path, rounds: int, work: int) -> dic
             found: dict[str, list[dict[str, Any]]] = {name: [] for name in workers}
             for number in range(rounds):
                 for name in list(workers)[:: -1 if number % 2 else 1]:
-                    print(file=workers[name].stdin, flush=True)
-                    found[name].append(reply(name))
+                    found[name].append(reply(name, "work"))
                     print(case.title, name, found[name][-1], file=sys.stderr)
+            results = {name: _summary(rows) for name, rows in found.items()}
+            for name in {a for a, b, aim in case.targets if results[a]["rate"] < aim * results[b]["rate"]}:
+                results[name]["profile"] = reply(name, "profile")
         finally:
             for worker in workers.values():
                 worker.kill()
                 worker.wait()
             for folder in output.glob("run-*"):
                 shutil.rmtree(folder)
-    return {
-        name: rows[-1] | {"rates": [row["rate"] for row in rows], "rate": median(row["rate"] for row in rows)}
-        for name, rows in found.items()
-    }
+    return results
+
+
+def _summary(rounds: list[dict[str, Any]]) -> dict[str, Any]:
+    rates = [row["rate"] for row in rounds]
+    return {"rate": median(rates), "rates": rates, "gib": rounds[-1]["gib"]}
 
 
 if __name__ == "__main__":

@@ -29,6 +29,10 @@ def table(results: dict[str, Any]) -> str:
         lines.append(f"| {' | '.join(cells)} | {ours['gib']:.2f} / {theirs['gib']:.2f} |")
     if "limit" in results:
         lines.append(f"\n{CASES['limit'].title}: {_rate(results['limit']['torch'])} tokens/s")
+    lines += ["", "| Short of its aim | Where our time goes |", "| --- | --- |"]
+    for name, contenders in results.items():
+        for profile in (list(result["profile"].items()) for result in contenders.values() if "profile" in result):
+            lines.append(f"| {CASES[name].title} | {', '.join(f'{what} {share:.0%}' for what, share in profile[:5])} |")
     return "\n".join(lines)
 
 

@@ -3,12 +3,16 @@
 import json
 import os
 import pkgutil
+import re
 import resource
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
+
+_PRODUCT = re.compile("::(mm|addmm|bmm|_linear_pointwise)$")
 
 
 class Bench:
@@ -16,7 +20,7 @@ class Bench:
         self.data, self.output, self.work = Path(data), Path(output), int(work)
         self._replies = os.fdopen(os.dup(1), "w")
         os.dup2(2, 1)  # the peers print
-        self._began = 0.0
+        self._began, self._profiler = 0.0, None
 
     @property
     def device(self) -> str:
@@ -47,11 +51,26 @@ class Bench:
         if self.device == "cuda":
             torch.cuda.synchronize()
             peak = torch.cuda.max_memory_allocated()
-        rate = units / (time.perf_counter() - self._began)
-        print(json.dumps({"rate": rate, "gib": peak / 2**30}), file=self._replies, flush=True)
-        if not sys.stdin.readline():
+        seconds = time.perf_counter() - self._began
+        result = self._shares(seconds) if self._profiler else {"rate": units / seconds, "gib": peak / 2**30}
+        print(json.dumps(result), file=self._replies, flush=True)
+        if not (order := sys.stdin.readline().strip()):
             sys.exit()
+        if order == "profile":
+            self._profiler = torch.profiler.profile()
+            self._profiler.start()
         self._began = time.perf_counter()
+
+    def _shares(self, seconds: float) -> dict[str, float]:
+        """The share of a round that each of torch's operators took."""
+        self._profiler.stop()
+        shares: Counter[str] = Counter()
+        for event in self._profiler.key_averages():
+            if "::" in event.key and not event.key.startswith("autograd::"):
+                name = "matrix products" if _PRODUCT.search(event.key) else event.key.rpartition("::")[2].strip("_")
+                microseconds = event.self_cpu_time_total if self.device == "cpu" else event.self_device_time_total
+                shares[name] += microseconds / 1e6 / seconds
+        return dict(shares.most_common())
 
     def repeat(self, step: Callable[[Any], float], warm_up: Any, batches: Callable[[int], Iterable[Any]]) -> None:
         """``step`` gives the units of work in a batch, and ``batches`` those of a round."""

@@ -1,7 +1,7 @@
 """Ways from token vectors to entities. Each takes ``[tokens, hidden]`` and a ``Ragged`` of its documents."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -55,18 +55,18 @@ class TagHead(nn.Module):
         emissions = documents.pad(scores)
         paths = self.crf.decode(emissions, documents.mask)
         marginals, following = (x.cpu().numpy() for x in self.crf.posterior(emissions, paths, documents.mask))
-        found: list[list[Span]] = []
-        for path, here, onward in zip(paths.tolist(), marginals, following, strict=True):
-            found.append([])
-            for start, tag in enumerate(path):
-                if tag > 0 and tag % 2:
-                    end = start + 1
-                    while end < len(path) and path[end] == tag + 1:
-                        end += 1
-                    # It opens here, goes on for just this long, and then stops.
-                    score = here[start, tag] * onward[start : end - 1, tag + 1].prod() * (1 - onward[end - 1, tag + 1])
-                    found[-1].append(Span(start, end, tag // 2, float(score)))
-        return found
+        return [list(self.spans(*document)) for document in zip(paths.tolist(), marginals, following, strict=True)]
+
+    def spans(self, path: list[int], here: np.ndarray, onward: np.ndarray) -> Iterator[Span]:
+        """The entities along one document's path. ``here`` and ``onward`` are its ``Posterior``."""
+        for start, tag in enumerate(path):
+            if tag > 0 and tag % 2:
+                end = start + 1
+                while end < len(path) and path[end] == tag + 1:
+                    end += 1
+                # It opens here, goes on for just this long, and then stops.
+                score = here[start, tag] * onward[start : end - 1, tag + 1].prod() * (1 - onward[end - 1, tag + 1])
+                yield Span(start, end, tag // 2, float(score))
 
 
 class PointerHead(nn.Module):

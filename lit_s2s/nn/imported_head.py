@@ -1,6 +1,6 @@
 """The CRF head of bert_seq2seq and bert4torch, kept as it is so that an imported model gives the tags that it gave."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -11,7 +11,6 @@ from lit_s2s.nn.config import EncoderConfig
 from lit_s2s.nn.crf import CRF
 from lit_s2s.nn.encoder import Activation
 from lit_s2s.nn.entity_heads import Span, TagHead
-from lit_s2s.nn.packing import Ragged
 
 _OUTSIDE = ("o", "other", "[pad]", "[cls]", "[sep]", "<pad>")
 
@@ -47,17 +46,10 @@ class ImportedHead(TagHead):
             tags[start] = tag("SB" if end - start == 1 else "B", label)
         return torch.from_numpy(tags)
 
-    def find(self, scores: Tensor, documents: Ragged) -> list[list[Span]]:
-        emissions = documents.pad(scores)
-        paths = self.crf.decode(emissions, documents.mask)
-        marginals, following = (x.cpu().numpy() for x in self.crf.posterior(emissions, paths, documents.mask))
-        found: list[list[Span]] = []
-        for path, here, onward in zip(paths.tolist(), marginals, following, strict=True):
-            found.append([])
-            inner = [self.tags[tag] for tag in path if tag >= 0][1:-1]
-            for (start, end, label), opened, _ in find_runs(inner):
-                if opened or Tag("B", label) not in self.tags:  # as the peers do, ignore an I- that follows no B-
-                    tags = path[start + 1 : end + 1]
-                    score = here[start + 1, tags[0]] * onward[np.arange(start + 1, end), tags[1:]].prod()
-                    found[-1].append(Span(start + 1, end + 1, self.labels.index(label), float(score)))
-        return found
+    def spans(self, path: list[int], here: np.ndarray, onward: np.ndarray) -> Iterator[Span]:
+        inner = [self.tags[tag] for tag in path if tag >= 0][1:-1]
+        for (start, end, label), opened, _ in find_runs(inner):
+            if opened or Tag("B", label) not in self.tags:  # as the peers do, ignore an I- that follows no B-
+                tags = path[start + 1 : end + 1]
+                score = here[start + 1, tags[0]] * onward[np.arange(start + 1, end), tags[1:]].prod()
+                yield Span(start + 1, end + 1, self.labels.index(label), float(score))
