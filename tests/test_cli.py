@@ -40,6 +40,13 @@ def weights(checkpoint):
     return torch.load(checkpoint, weights_only=True)["state_dict"]
 
 
+def test_what_reading_the_test_set_finds_is_said_once(train, tmp_path):
+    (tmp_path / "test.tsv").write_text("今天下雨\t下雨\n", encoding="utf-8")
+    done = train("data.test=test.tsv", "trainer.max_steps=1")
+    assert done.err.count("files with no header") == 1
+    assert "test: count 1" in done.out
+
+
 def test_the_run_folder(train, cli, tmp_path):
     done = train("checkpoint.every_n_train_steps=3", "checkpoint.keep=3", "optim.lr=0.01", "decode.beams=2")
     run = tmp_path / "run"

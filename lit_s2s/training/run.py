@@ -127,7 +127,8 @@ class Run(Callback):
                 results["val"] = self.best.evaluation
             if self.data.sources["test"] is not None:
                 trainer.strategy.barrier()
-                trainer.test(best := self.best_model(), self.data, verbose=False)
+                self.data.prepare(best := self.best_model(), ["test"])  # its notices were given at the start
+                trainer.test(best, self.data, verbose=False)
                 results["test"] = best.evaluation
             self._report(results)
             if trainer.is_global_zero:
