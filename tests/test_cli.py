@@ -209,6 +209,10 @@ def test_lists_and_sweeps_of_chinese_values():
 def test_every_config_composes_and_makes_its_task(choice):
     with initialize_config_dir(str(ROOT / "conf"), version_base="1.3"):
         config = resolve(compose("config", [choice]), [choice])
+    if choice == "model=auto":
+        with pytest.raises(lit_s2s.InputError, match="Name a hub id or a folder"):
+            build_task(config)
+        config["model"]["pretrained"] = None
     task = build_task(config)
     assert task.record_type.task == config["task"]["name"]
     if choice.startswith("model=") and choice != "model=auto":

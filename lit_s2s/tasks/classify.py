@@ -47,7 +47,7 @@ class ClassifyModule(LabelledModule[Classified, TextExample, TextBatch]):
     """
 
     record_type = Classified
-    metric_names = SingleLabel.metric_names + Regression.metric_names  # until the kind is known
+    metric_names: tuple[str, ...] = SingleLabel.metric_names + Regression.metric_names  # until the kind is known
     head_settings = ("kind", "scale", "pairs")
     objective: LabelKind
 

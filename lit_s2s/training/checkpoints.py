@@ -110,6 +110,7 @@ class Checkpoints(StepCallback, Checkpoint):
                     shutil.copyfile(path, draft)
             for old in sorted(old for old in self.folder.glob("step-*.ckpt") if old <= path)[: -self.settings.keep]:
                 old.unlink()
+        trainer.strategy.barrier()  # or a stopped rank could leave, and have a launcher end the first, too soon
 
     # Lightning's counters depend on the hook that saves and on the accumulation. We keep the place in steps instead.
 
