@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+LIMIT = "matrix products alone"
+
 
 class Case(NamedTuple):
     title: str
@@ -22,11 +24,15 @@ def _against_pytorch_crf(title: str, function: str) -> Case:
 
 
 CASES = {
-    "limit": Case("Matrix products of a BERT-base step", "tokens/s", {"torch": "parts.matrix_products"}, []),
     "ner": Case(
         "NER training",
         "tokens/s",
-        {"lit_s2s": "ours.ner", "transformers + pytorch-crf": "tuned.ner", "bert4torch": "as_written.ner"},
+        {
+            "lit_s2s": "ours.ner",
+            LIMIT: "parts.matrix_products",
+            "transformers + pytorch-crf": "tuned.ner",
+            "bert4torch": "as_written.ner",
+        },
         [("lit_s2s", "transformers + pytorch-crf", 1.5), ("lit_s2s", "bert4torch", 7)],
     ),
     "unilm": _against_transformers("UniLM training", "unilm"),

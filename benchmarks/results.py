@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from benchmarks.cases import CASES, Case
+from benchmarks.cases import CASES, LIMIT, Case
 
 
 def _pairs(results: dict[str, Any]) -> Iterator[tuple[Case, str, Any, Any, float]]:
@@ -27,8 +27,9 @@ def table(results: dict[str, Any]) -> str:
         ratio = f"{ours['rate'] / theirs['rate']:.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
         cells = case.title, peer, f"{_rate(ours)} {case.unit}", _rate(theirs), ratio, f"{target:.3g}"
         lines.append(f"| {' | '.join(cells)} | {ours['gib']:.2f} / {theirs['gib']:.2f} |")
-    if "limit" in results:
-        lines.append(f"\n{CASES['limit'].title}: {_rate(results['limit']['torch'])} tokens/s")
+    if ner := results.get("ner"):
+        share = ner["lit_s2s"]["rate"] / ner[LIMIT]["rate"]
+        lines.append(f"\nNER training reaches {share:.0%} of the {_rate(ner[LIMIT])} tokens/s of its {LIMIT}.")
     lines += ["", "| Short of its aim | Where our time goes |", "| --- | --- |"]
     for name, contenders in results.items():
         for profile in (list(result["profile"].items()) for result in contenders.values() if "profile" in result):

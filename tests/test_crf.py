@@ -38,24 +38,31 @@ def random_crf(tags):
 
 
 @pytest.mark.parametrize("spread", [1, 100])
-@pytest.mark.parametrize(("tags", "pattern"), SCHEMES)
-def test_likelihood_gradients_marginals_and_path_equal_brute_force(tags, pattern, spread):
-    crf, lengths = random_crf(tags), [5, 1, 3, 2]
-    emissions = (torch.randn(4, 5, len(crf.start), dtype=torch.double) * spread).requires_grad_()
-    mask = torch.arange(5) < torch.tensor(lengths)[:, None]
-    labels, losses = torch.full((4, 5), -100), []
+@pytest.mark.parametrize(
+    ("tags", "pattern", "lengths"),
+    [*((*scheme, [5, 1, 3, 2]) for scheme in SCHEMES), (2, r"\d*", [11, 8, 9, 10])],  # the last, past a renormalising
+)
+def test_likelihood_gradients_marginals_and_path_equal_brute_force(tags, pattern, lengths, spread):
+    crf, width = random_crf(tags), lengths[0]
+    emissions = (torch.randn(4, width, len(crf.start), dtype=torch.double) * spread).requires_grad_()
+    mask = torch.arange(width) < torch.tensor(lengths)[:, None]
+    labels, losses = torch.full((4, width), -100), []
     best, marginals = crf.decode(emissions, mask), crf.marginals(emissions, mask)
     for row, length in enumerate(lengths):
         paths, log_p = brute_force(crf, emissions[row, :length], pattern)
         gold = torch.randint(len(paths), ())
         labels[row, :length] = paths[gold]
         losses.append(-log_p[gold])
-        assert best[row].tolist() == paths[log_p.argmax()].tolist() + [-100] * (5 - length)
+        assert best[row].tolist() == paths[log_p.argmax()].tolist() + [-100] * (width - length)
         one_hot = torch.nn.functional.one_hot(paths, len(crf.start))
         assert_close(marginals[row, :length], (log_p.exp()[:, None, None] * one_hot).sum(0))
     ours, inputs = crf(emissions, labels), [emissions, *crf.parameters()]
     assert_close(ours, torch.stack(losses))
     assert_close(torch.autograd.grad(ours.sum(), inputs), torch.autograd.grad(sum(losses), inputs))
+
+
+def test_marginals_have_a_gradient():
+    assert torch.autograd.gradcheck(random_crf(BIO).marginals, torch.randn(1, 10, 5).double().requires_grad_())
 
 
 def test_emissions_that_favour_an_illegal_path():

@@ -1,6 +1,6 @@
 """A linear-chain conditional random field, batched, in float32 whatever the precision around it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from lit_s2s.data.tags import Tag, continues, parse_tag
 
 IGNORE = -100
+_STRIDE = 8  # positions
 _FORBIDDEN = -1e9  # finite, so that an unreachable tag has a zero gradient and not NaN
 
 
@@ -67,17 +68,13 @@ class CRF(nn.Module):
     def decode(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
         """The best legal path, ``[batch, length]``, with -100 at masked positions."""
         chain = self._chain(emissions, mask)
-        first, *rest = chain.scores.permute(1, 2, 0).contiguous()  # each [tags, batch]
-        transitions, bests, pointers = chain.transitions[..., None], [first], []
-        for step, scores in enumerate(rest):
-            best, pointer = (bests[-1][:, None] + transitions).max(0)
-            bests.append(best.add_(scores) if step % 8 else best.add_(scores).sub_(best.amax(0)))
-            pointers.append(pointer)
+        steps, moves = chain.scores.permute(1, 2, 0).contiguous(), chain.transitions[..., None]
+        bests = _sweep(steps, moves, lambda arrivals: arrivals.amax(0))[0] + steps  # [length, tags, batch]
+        pointers = torch.cat([(part[:, :, None] + moves).max(1).indices for part in bests[:-1].split(64)])
         # Past the end of a sequence, every tag points at the best one to end on.
-        lasts = torch.stack(bests).gather(0, _last(chain.mask).expand(1, len(first), -1)).argmax(1)  # [1, batch]
-        path = [lasts]
-        if pointers:
-            for pointer in torch.stack(pointers).where(chain.mask.T[1:, None], lasts).unbind()[::-1]:
+        path = [bests.gather(0, _last(chain.mask).expand(1, len(moves), -1)).argmax(1)]  # each [1, batch]
+        with torch.inference_mode():
+            for pointer in pointers.where(chain.mask.T[1:, None], path[0]).unbind()[::-1]:
                 path.append(pointer.gather(0, path[-1]))
         return chain.scatter(torch.cat(path[::-1]).T, IGNORE)
 
@@ -143,15 +140,31 @@ def _messages(scores: Tensor, transitions: Tensor, mask: Tensor) -> tuple[Tensor
     mirror = (_last(mask)[:, None] - torch.arange(length, device=mask.device)).clamp(min=0)[..., None].expand_as(scores)
     steps = torch.cat([scores, scores.gather(1, mirror)]).permute(1, 2, 0).contiguous()  # [length, tags, 2 x batch]
     moves = torch.stack([transitions, transitions.T], 2).repeat_interleave(batch, 2)  # [from, to, 2 x batch]
-    messages, shifts = [torch.zeros_like(steps[0])], [torch.zeros_like(steps[0, 0])]
-    for step in steps[:-1]:
-        state = messages[-1] + step
-        shifts.append(state.amax(0))
-        arrivals = (state - shifts[-1])[:, None] + moves
-        best = arrivals.amax(0)
-        messages.append((arrivals - best).exp().sum(0).log() + best)
-    before, after = torch.stack(messages).permute(2, 0, 1).chunk(2)
-    return before, after.gather(1, mirror), torch.stack(shifts, 1)[:batch]
+    messages, shifts = _sweep(steps, moves, _log_sum)
+    before, after = messages.permute(2, 0, 1).chunk(2)
+    return before, after.gather(1, mirror), shifts.T[:batch]
+
+
+def _sweep(steps: Tensor, moves: Tensor, join: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+    """What arrives at each position, ``[length, tags, batch]``, when ``join`` merges the tags that it can come from;
+    and the shifts that kept it small, ``[length, batch]``.
+
+    The tensors are tiny, so time goes by the number of operations: all that can be is done a stride at a time.
+    """
+    messages, shifts = [torch.zeros_like(steps[0])], torch.zeros_like(steps[:, 0])
+    with torch.inference_mode(not torch.is_grad_enabled()):
+        for start in range(0, len(steps) - 1, _STRIDE):
+            shifts[start + 1] = shift = (messages[-1] + steps[start]).detach().amax(0)
+            stride = steps[start : min(start + _STRIDE, len(steps) - 1), :, None] + moves  # [steps, from, to, batch]
+            stride[0].sub_(shift)
+            for step in stride.unbind():
+                messages.append(join(step + messages[-1].unsqueeze(1)))
+    return torch.stack(messages), shifts
+
+
+def _log_sum(x: Tensor) -> Tensor:
+    """``logsumexp`` runs twice as many kernels as this; but its gradient would turn on how ties are rounded."""
+    return x.logsumexp(0) if x.requires_grad else x.amax(0).sub_(x.log_softmax(0).amax(0))
 
 
 def _last(mask: Tensor) -> Tensor:
