@@ -31,7 +31,7 @@ def write_report(path: Path, title: str, results: Mapping[str, Evaluation], best
         best=best,
         steps=best.history.step,
         results={split: result for split, result in results.items() if result.scores},
-        charts={name: chart(lines) for name, lines in curves.items() if any(lines.values())},
+        charts={name: chart(lines, best.history.step) for name, lines in curves.items() if any(lines.values())},
         settings=settings,
     )
     write_text(path, page)

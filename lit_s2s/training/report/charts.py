@@ -17,10 +17,10 @@ class Chart(NamedTuple):
     y_ticks: dict[str, float]
 
 
-def chart(series: Mapping[str, Points]) -> Chart:
+def chart(series: Mapping[str, Points], steps: int) -> Chart:
     lines = {name: _thinned([p for p in points if math.isfinite(p[1])]) for name, points in series.items() if points}
-    steps, values = zip(*([point for points in lines.values() for point in points] or [(0, 0)]), strict=True)
-    xs, ys = _ticks(0, max(*steps, 4)), _ticks(0 if min(values) > 0 else min(values), max(values))
+    values = [value for points in lines.values() for _, value in points] or [0]
+    xs, ys = _ticks(0, max(steps, 4)), _ticks(0 if min(values) > 0 else min(values), max(values))
 
     def place(x: float, y: float) -> tuple[float, float]:
         right, up = x / xs[-1], (y - ys[0]) / (ys[-1] - ys[0])
