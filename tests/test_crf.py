@@ -126,7 +126,8 @@ def test_pointer_loss_equals_the_published_formula():
                 )
             expected += torch.log(above * below)
     documents, targets = Ragged.of(lengths), head.targets([Span(0, 2, 0), Span(0, 4, 1), Span(7, 8, 1)], 8)
-    assert_close(head.loss(head(hidden, documents), targets, Ragged.groups(lengths)), expected)
+    assert_close(ours := head.loss(head(hidden, documents), targets, Ragged.groups(lengths)), expected)
+    assert_close(*(torch.autograd.grad(loss, list(head.parameters())) for loss in (ours, expected)))
 
 
 def test_one_long_document_does_not_widen_the_others():

@@ -29,7 +29,10 @@ def test_the_forms_of_duie_and_cmeie(tmp_path, triple):
 def test_perfect_pointers_give_back_every_triple_however_they_overlap():
     task = fit(*variant("relation"), max_epochs=0)
     batch = task.collate(RELATED)
-    found = task._find([torch.where(gold, 1.0, -1.0) for gold in batch.targets], batch)
+    scores = [-torch.ones_like(x) for x in task.head(task.encode(batch), batch.documents)]
+    for x, gold in zip(scores, batch.targets, strict=True):
+        x[gold.starts, :, gold.labels] = torch.where(gold.lengths, 1.0, -1.0)
+    found = task._find(scores, batch)
     assert [set(triples) for triples in found] == as_sets(RELATED)
 
 

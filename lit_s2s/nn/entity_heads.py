@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 
 from lit_s2s.nn.crf import CRF
 from lit_s2s.nn.encoder import initialize
-from lit_s2s.nn.packing import Ragged
+from lit_s2s.nn.packing import Movable, Ragged
 from lit_s2s.nn.positions import rotate, sinusoids
 
 _NEVER = -1e9
@@ -22,6 +23,15 @@ class Span(NamedTuple):
     end: int  # in tokens, exclusive
     label: int
     score: float = 1.0
+
+
+@dataclass
+class GoldSpans(Movable):
+    """One row for each start and label that has any."""
+
+    starts: Tensor
+    labels: Tensor
+    lengths: Tensor  # [rows, width]: which lengths are gold
 
 
 class TagHead(nn.Module):
@@ -82,32 +92,36 @@ class PointerHead(nn.Module):
         self.types = nn.Linear(2 * size, 2 * labels)
         initialize(self, 0.02)
 
-    def targets(self, spans: Sequence[Span], tokens: int) -> Tensor:
-        gold = np.zeros((tokens, self.width, self.types.out_features // 2), dtype=bool)
+    def targets(self, spans: Sequence[Span], tokens: int) -> GoldSpans:
+        rows = {pair: row for row, pair in enumerate(sorted({(span.start, span.label) for span in spans}))}
+        lengths = np.zeros((len(rows), self.width), dtype=bool)
         for start, end, label, _ in spans:
-            gold[start, end - start - 1, label] = True
-        return torch.from_numpy(gold)
+            lengths[rows[start, label], end - start - 1] = True
+        starts, labels = torch.tensor(list(rows), dtype=torch.long).view(-1, 2).T
+        return GoldSpans(starts, labels, torch.from_numpy(lengths))
 
     def forward(self, hidden: Tensor, documents: Ragged) -> Tensor:
         """``[tokens, width, labels]``: the span that starts at a token and has 1 to ``width`` tokens."""
         features = self.ends(hidden).to(torch.promote_types(hidden.dtype, torch.float32))
         positions, remaining = documents.places(len(hidden))
         query, key = (rotate(x, *sinusoids(positions, self.size)) for x in features.chunk(2, 1))
-        as_start, as_end = self.types(features.to(hidden.dtype)).to(features.dtype).chunk(2, 1)  # [tokens, labels]
+        as_start, as_end = (self.types(features.to(hidden.dtype)).to(features.dtype) / 2).chunk(2, 1)
         shared = (query[:, None] @ self._ahead(key)).mT / math.sqrt(self.size)  # [tokens, width, 1]
-        scores = shared + (as_start[:, None] + self._ahead(as_end).mT) / 2
         past_the_end = torch.arange(self.width, device=hidden.device) >= remaining[:, None]
-        return scores.masked_fill(past_the_end[..., None], _NEVER)
+        return (shared.masked_fill(past_the_end[..., None], _NEVER) + as_start[:, None]).add_(self._ahead(as_end).mT)
 
-    def loss(self, scores: Tensor, targets: Tensor, groups: Sequence[Ragged]) -> Tensor:
+    def loss(self, scores: Tensor, gold: GoldSpans, groups: Sequence[Ragged]) -> Tensor:
         """For each document and label, push gold spans above zero and all others below it."""
 
-        def soft_maximum(values: Tensor) -> Tensor:
-            by_start = values.logsumexp(1)  # [tokens, labels]
+        def soft_maximum(by_start: Tensor, at_gold_starts: Tensor) -> Tensor:
+            by_start = by_start.index_put((gold.starts, gold.labels), at_gold_starts.logsumexp(1))  # [tokens, labels]
             padded = (group.pad(by_start).masked_fill(~group.mask[..., None], _NEVER) for group in groups)
             return F.softplus(torch.cat([rows.logsumexp(1) for rows in padded])).sum()
 
-        return soft_maximum(scores.masked_fill(targets, _NEVER)) + soft_maximum((-scores).masked_fill(~targets, _NEVER))
+        # Few starts have a gold span, so one pass over all the scores is enough.
+        everywhere, rows = _LogSum.apply(scores), scores[gold.starts, :, gold.labels]  # rows: [gold starts, width]
+        others = soft_maximum(everywhere, rows.masked_fill(gold.lengths, _NEVER))
+        return others + soft_maximum(torch.full_like(everywhere, _NEVER), (-rows).masked_fill(~gold.lengths, _NEVER))
 
     def find(self, scores: Tensor, documents: Ragged) -> list[list[Span]]:
         padded = documents.pad(scores)
@@ -120,3 +134,16 @@ class PointerHead(nn.Module):
     def _ahead(self, x: Tensor) -> Tensor:
         """Each row with the rows after it: ``[tokens, features, width]``."""
         return F.pad(x, (0, 0, 0, self.width)).unfold(0, self.width, 1)[:-1]
+
+
+class _LogSum(torch.autograd.Function):
+    """``logsumexp(1)`` from one fused softmax, which is also its gradient."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor) -> Tensor:
+        context.save_for_backward(weights := x.softmax(1))
+        return x.amax(1) - weights.amax(1).log()
+
+    @staticmethod
+    def backward(context: Any, slope: Tensor) -> Tensor:
+        return context.saved_tensors[0] * slope[:, None]

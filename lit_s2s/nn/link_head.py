@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from lit_s2s.nn.entity_heads import PointerHead, Span
+from lit_s2s.nn.entity_heads import GoldSpans, PointerHead, Span
 from lit_s2s.nn.packing import Ragged
 
 SUBJECT, OBJECT, _ENDS, _STARTS = range(4)  # labels of spans; those from _STARTS on are predicates
@@ -41,7 +41,7 @@ class LinkHead(nn.Module):
             Span(starts[0], starts[1] + 1, _STARTS + 2 * predicate + (subject[0] > target[0])),
         ]
 
-    def targets(self, spans: Sequence[Span], tokens: int) -> list[Tensor]:
+    def targets(self, spans: Sequence[Span], tokens: int) -> list[GoldSpans]:
         shares = ((self.mentions, SUBJECT, _ENDS), (self.ends, _ENDS, _STARTS), (self.starts, _STARTS, torch.inf))
         return [
             pointer.targets([s._replace(label=s.label - low) for s in spans if low <= s.label < high], tokens)
@@ -51,7 +51,7 @@ class LinkHead(nn.Module):
     def forward(self, hidden: Tensor, documents: Ragged) -> list[Tensor]:
         return [pointer(hidden, documents) for pointer in (self.mentions, self.ends, self.starts)]
 
-    def loss(self, scores: Sequence[Tensor], targets: Sequence[Tensor], groups: Sequence[Ragged]) -> Tensor:
+    def loss(self, scores: Sequence[Tensor], targets: Sequence[GoldSpans], groups: Sequence[Ragged]) -> Tensor:
         return torch.stack([self.mentions.loss(*pair, groups) for pair in zip(scores, targets, strict=True)]).sum()
 
     def find(self, scores: Sequence[Tensor], lengths: Sequence[int]) -> list[list[Link]]:
