@@ -5,6 +5,8 @@ task:
   labels: null
 
 demo:
+  data:
+    batch_size: 128
   optim:
     lr: 1e-3
   trainer:

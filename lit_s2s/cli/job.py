@@ -75,14 +75,14 @@ def run_job(config: dict[str, Any]) -> None:
     for split, result in results.items():
         print(score_table(split, result.scores, result.notes))
     print(f"\nThe best model is in {folder / 'model'}, and the report in {folder / 'report.html'}")
-    sample = "TEXT"
+    given = "--input FILE"
     if is_demo:
         task = run.best_model()
         inputs = [record.prompt() for record in Reader(record_type).read(data["val"][:5])]
         print("It makes these of inputs that it was not trained on:")
         print("\n".join(f"  {task.describe(prediction)}" for prediction in task.predict(inputs)))
-        sample = inputs[0]
-    print(f"\nUse it:\n  lit-s2s predict {shlex.quote(str(folder / 'model'))} --text {shlex.quote(sample)}")
+        given = f"--text {shlex.quote(inputs[0])}"
+    print(f"\nUse it:\n  lit-s2s predict {shlex.quote(str(folder / 'model'))} {given}")
     if is_demo:
         print(f"Train on your own file:\n  lit-s2s train task={config['task']['name']} data.train=FILE")
 

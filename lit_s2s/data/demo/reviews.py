@@ -7,7 +7,8 @@ from lit_s2s.data.demo import draw_splits
 
 _SUBJECTS = ("味道", "服务", "环境", "装修", "分量", "位置", "甜点", "包装", "米饭", "茶水")
 _WORDS = {1: ("好", "理想", "满意", "出色", "让人放心"), -1: ("差", "糟糕", "马虎", "敷衍", "让人失望")}
-_DEGREES = {"很": 1, "非常": 1, "确实": 1, "有点": 1, "并不": -1, "不算": -1}
+_DEGREES = {1: ("很", "非常", "确实", "有点"), -1: ("并不", "不算")}
+_NEGATED = 0.15  # with more, single words say too little for a model from scratch to get started
 _LABELS = {1: "好评", -1: "差评", 0: "中评"}
 
 
@@ -16,8 +17,8 @@ def generate(seed: int) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
 
 
 def _clause(rng: random.Random, subject: str) -> tuple[str, int]:
-    degree, sign = rng.choice(list(_DEGREES)), rng.choice((1, -1))
-    return subject + degree + rng.choice(_WORDS[sign]), sign * _DEGREES[degree]
+    turn, sign = -1 if rng.random() < _NEGATED else 1, rng.choice((1, -1))
+    return subject + rng.choice(_DEGREES[turn]) + rng.choice(_WORDS[sign]), sign * turn
 
 
 def _draw(rng: random.Random) -> dict[str, Any]:
