@@ -4,11 +4,11 @@ import argparse
 import json
 import os
 import platform
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from benchmarks.cases import CASES, Case
@@ -24,7 +24,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES), metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--work", type=int, default=1, help="times as much in each round; on a GPU, try 50")
-    parser.add_argument("--output", type=Path, default=ROOT / "runs" / "benchmarks")
+    parser.add_argument("--output", type=Path, default=ROOT / "runs" / "benchmarks", help="its results add up")
     options = parser.parse_args()
     output = options.output.resolve()
     output.mkdir(parents=True, exist_ok=True)
@@ -57,7 +57,7 @@ def measure(case: Case, data: Path, output: Path, rounds: int, work: int) -> dic
         return json.loads(line)
 
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(output / "peers"), str(ROOT)])}
-    with (output / "log.txt").open("a") as log:
+    with (output / "log.txt").open("a") as log, TemporaryDirectory(dir=output) as environment["TMPDIR"]:
         try:
             for name, function in case.contenders.items():
                 command = [sys.executable, "-m", "benchmarks.worker", function, str(data), str(output), str(work)]
@@ -77,8 +77,6 @@ def measure(case: Case, data: Path, output: Path, rounds: int, work: int) -> dic
             for worker in workers.values():
                 worker.kill()
                 worker.wait()
-            for folder in output.glob("run-*"):
-                shutil.rmtree(folder)
     return results
 
 

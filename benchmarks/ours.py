@@ -4,6 +4,7 @@ import json
 import sys
 import tempfile
 from collections.abc import Iterable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ def _jsonl(path: Path, records: Iterable[dict[str, Any]]) -> Path:
     return path
 
 
-def _train(bench: Bench, records: Iterable[dict[str, Any]], *settings: str) -> None:
+def _train(bench: Bench, records: Iterable[dict[str, Any]], *settings: str, precision: str | None = None) -> None:
     from lit_s2s.training.run import Run
 
     tokens = 0
@@ -30,10 +31,10 @@ def _train(bench: Bench, records: Iterable[dict[str, Any]], *settings: str) -> N
         tokens += batch.step_tokens
 
     Run.on_train_batch_start = between_steps  # type: ignore[assignment, method-assign]
-    folder = Path(tempfile.mkdtemp(dir=bench.output, prefix="run-"))
-    sys.argv[1:] = [f"data.train={_jsonl(folder / 'train.jsonl', records)}", f"output_dir={folder / 'run'}", *settings]
+    folder = Path(tempfile.mkdtemp())
+    sys.argv[1:] = [f"data.train={_jsonl(folder / 'train.jsonl', records)}", f"output_dir={folder / 'run'}"]
     sys.argv += ["trainer.devices=1", "trainer.max_epochs=1000", "trainer.limit_val_batches=0"]
-    sys.argv += ["trainer.enable_checkpointing=false"]
+    sys.argv += ["trainer.enable_checkpointing=false", f"trainer.precision={precision or bench.precision}", *settings]
     main.train()
 
 
@@ -59,8 +60,8 @@ def clm(bench: Bench) -> None:
 def nezha(bench: Bench) -> None:
     """BERT's weights under NEZHA's positions, which cost the same as NEZHA's own."""
     lengths = f"data.max_length={i.NEZHA_SOURCE}", f"data.max_target_length={i.NEZHA_TARGET}"
-    settings = f"data.batch_size={i.NEZHA_BATCH}", "model.config.positions=relative", "trainer.precision=32"
-    _train(bench, i.long_pairs(bench), *settings, *lengths)
+    settings = f"data.batch_size={i.NEZHA_BATCH}", "model.config.positions=relative"
+    _train(bench, i.long_pairs(bench), *settings, *lengths, precision="32-true")
 
 
 def _titles(bench: Bench, beams: int) -> None:
@@ -70,7 +71,7 @@ def _titles(bench: Bench, beams: int) -> None:
     sources = [record.source for record in i.abstracts(bench)]
 
     def step(batch: list[str]) -> int:
-        with bench.autocast():
+        with bench.autocast() if beams == 1 else nullcontext():  # each at its peer's precision
             return len(model.predict(batch, beams=beams, no_repeat_ngram=0, max_length=i.TITLE_LENGTH))
 
     bench.repeat(step, sources[:2], lambda number: i.in_turn(sources, i.PREDICT_BATCH, bench.work, number))
@@ -102,7 +103,7 @@ def _predict_command(bench: Bench, count: int) -> None:
     """With a tiny model, so that reading, batching and writing are most of the time and memory."""
     import lit_s2s
 
-    folder = Path(tempfile.mkdtemp(dir=bench.output, prefix="run-"))
+    folder = Path(tempfile.mkdtemp())
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 16}
     task = lit_s2s.NerModule(None, config=sizes, tokenizer={"path": i.BERT}, labels=["LOC"])
     task.configure_model()

@@ -30,7 +30,7 @@ class Bench:
 
     @property
     def precision(self) -> str:
-        """What lit_s2s trains in by default. The tuned peers get the same."""
+        """bf16 where the hardware has it, for lit_s2s and the tuned peers alike."""
         import torch
 
         has_bf16 = (

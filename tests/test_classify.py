@@ -78,7 +78,7 @@ def test_the_longer_text_of_a_pair_gives_way_and_numbers_stay_numbers():
 
 
 def test_other_classes_get_a_new_head_and_a_named_kind_splits_labels(tmp_path):
-    records = [{"text": "你好", "label": label} for label in ("a,b", "b,c", "a")]
+    records = [{"text": "你好", "label": label} for label in ("a,b", "b,c", ["a"])]
     task = fit(variant("classify", kind="multi_label")[0], records)
     assert task.labels == ["a", "b", "c"]
     task.save(tmp_path / "model")

@@ -47,6 +47,13 @@ def test_what_reading_the_test_set_finds_is_said_once(train, tmp_path):
     assert "test: count 1" in done.out
 
 
+def test_resume_with_no_folder_named_says_that_it_starts_anew(cli, tmp_path):
+    write_jsonl(tmp_path / "a.jsonl", DOCUMENTS)
+    settings = ["task=ner", "data.train=a.jsonl", "trainer.max_steps=1", "trainer.logger=false", "resume=true"]
+    done = cli("train", *TINY_OVERRIDES, *settings)
+    assert (done.status, "name its folder as output_dir" in done.err) == (0, True)
+
+
 def test_the_run_folder(train, cli, tmp_path):
     done = train("checkpoint.every_n_train_steps=3", "checkpoint.keep=3", "optim.lr=0.01", "decode.beams=2")
     run = tmp_path / "run"

@@ -125,6 +125,15 @@ def test_mixed_precision(name):
     assert fit(*variant(name), precision="bf16-mixed").scores["loss"] == pytest.approx(exact, rel=0.05)
 
 
+def test_fp16_as_on_a_gpu_without_bf16(name):
+    task, records = variant(name)
+    if not task.takes_fp16:
+        pytest.skip("it is refused")
+    exact = fit(task, records, max_epochs=0)(batch := task.collate(records)).loss.item()
+    with torch.autocast("cpu", torch.float16):  # Lightning would give a CPU bf16 instead
+        assert task(batch).loss.item() == pytest.approx(exact, rel=0.05)
+
+
 def test_a_training_step_waits_for_no_device_and_makes_no_tensor_on_another(name):
     """A meta tensor has no values to wait for, and refuses to mix with tensors of the CPU."""
     if VARIANTS[name][1].get("architecture", "bert") not in ("bert", "nezha", "roformer"):

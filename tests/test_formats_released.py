@@ -29,6 +29,18 @@ def test_a_saved_run_goes_on(tmp_path, version):
     assert [step for step, _ in run.history.series("val/loss")] == [80, 84]
 
 
+def test_a_model_that_holds_no_scores_is_replaced_only_by_a_better_one(tmp_path):
+    (run := new_run("crf", tmp_path, max_epochs=1)).fit()
+    run.best_model().save(tmp_path / "model")
+    checkpoint = torch.load(run.last, weights_only=True)
+    checkpoint["callbacks"]["BestModel"] = {"scores": {"f1": 1.0}, "notes": {}}
+    torch.save(checkpoint, run.last)
+    before = (tmp_path / "model" / "model.safetensors").read_bytes()
+    for epochs in (1, 2, 3):
+        assert new_run("crf", tmp_path, max_epochs=epochs).fit()["val"].scores == {"f1": 1.0}
+    assert (tmp_path / "model" / "model.safetensors").read_bytes() == before
+
+
 def test_a_newer_checkpoint_is_refused(tmp_path):
     checkpoint = torch.load(FIXTURES / "1" / "crf" / "checkpoints" / "last.ckpt", weights_only=True)
     checkpoint["lit_s2s"]["format_version"] = FORMAT_VERSION + 1

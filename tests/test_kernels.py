@@ -23,3 +23,11 @@ def test_dropout_is_unbiased_independent_between_calls_and_follows_the_seed():
     dropout(torch.ones(2_000_000), 0.25)  # which lengthens the row of draws
     torch.manual_seed(1)
     assert torch.equal(add_dropout(ones, ones, 0.25), 1 + first)
+
+
+def test_dropout_under_inference_mode_does_not_spoil_later_training():
+    x = torch.ones(50, requires_grad=True)
+    with torch.inference_mode():
+        dropout(x, 0.37)
+    (dropped := dropout(x, 0.37)).sum().backward()
+    assert torch.equal(x.grad, dropped)

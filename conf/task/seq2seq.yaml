@@ -1,6 +1,6 @@
 # @package _global_
 defaults:
-  - /decode: default
+  - /decode: greedy
 
 task:
   name: seq2seq

@@ -25,7 +25,7 @@ from lit_s2s.cli.job import HANDOVER, check_free, check_layout, run_job
 from lit_s2s.cli.overrides import rewrite
 from lit_s2s.cli.sweep import Sweep
 from lit_s2s.cluster import launched_as
-from lit_s2s.errors import InputError, suggest
+from lit_s2s.errors import InputError, log, suggest
 from lit_s2s.metrics.names import is_better_lower
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -60,6 +60,8 @@ def launch(arguments: list[str]) -> None:
         if launcher and "${now:" in folder:
             raise InputError(f"Under {launcher.by} each process would name a folder of its own. Set output_dir.")
         check_free(config := resolve(composed, overrides))
+        if config["resume"] and "${now:" in folder:
+            log.warning("This starts a new run. To go on with an earlier one, name its folder as output_dir.")
         os.environ[HANDOVER] = json.dumps(config)
         try:
             run_job(config)

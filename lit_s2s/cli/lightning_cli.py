@@ -81,8 +81,9 @@ class Cli(LightningCLI):
             folder, settings = Path(trainer.log_dir or "."), CheckpointSettings()
             best = BestModel(folder, settings, history := History(folder))
             if (path := self.config.fit.ckpt_path) and Path(path).resolve().parents[1] == folder.resolve():
-                history.rewind(read_checkpoint(Path(path))["global_step"])
-                best.recall()
+                checkpoint = read_checkpoint(Path(path))
+                history.rewind(checkpoint["global_step"])
+                best.recall(checkpoint)
             trainer.callbacks += [history, best, Checkpoints(folder, settings, history)]  # type: ignore[attr-defined]
         leave_signals_alone(trainer)
         return trainer

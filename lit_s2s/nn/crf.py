@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 
 from lit_s2s.data.tags import Tag, continues, parse_tag
 
@@ -123,6 +124,7 @@ class _LogPartition(torch.autograd.Function):
         return (shifts.masked_fill(~mask, 0).sum(1) + ends).masked_fill(~mask[:, 0], 0)
 
     @staticmethod
+    @once_differentiable
     def backward(context: Any, slope: Tensor) -> tuple[Tensor, Tensor, None]:
         so_far, onward, after, transitions, mask = context.saved_tensors
         weights = slope[:, None, None] * mask[..., None]

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 
 from lit_s2s.nn.crf import CRF
 from lit_s2s.nn.encoder import initialize
@@ -106,7 +107,7 @@ class PointerHead(nn.Module):
         positions, remaining = documents.places(len(hidden))
         query, key = (rotate(x, *sinusoids(positions, self.size)) for x in features.chunk(2, 1))
         as_start, as_end = (self.types(features.to(hidden.dtype)).to(features.dtype) / 2).chunk(2, 1)
-        shared = (query[:, None] @ self._ahead(key)).mT / math.sqrt(self.size)  # [tokens, width, 1]
+        shared = (query[:, None] @ self._ahead(key)).mT.to(features.dtype) / math.sqrt(self.size)  # [tokens, width, 1]
         past_the_end = torch.arange(self.width, device=hidden.device) >= remaining[:, None]
         return (shared.masked_fill(past_the_end[..., None], _NEVER) + as_start[:, None]).add_(self._ahead(as_end).mT)
 
@@ -145,5 +146,6 @@ class _LogSum(torch.autograd.Function):
         return x.amax(1) - weights.amax(1).log()
 
     @staticmethod
+    @once_differentiable
     def backward(context: Any, slope: Tensor) -> Tensor:
         return context.saved_tensors[0] * slope[:, None]

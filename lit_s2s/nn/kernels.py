@@ -25,8 +25,9 @@ def _mask(x: Tensor, rate: float) -> Tensor:
     """A random window on one long row of independent draws. Drawing each mask anew takes a tenth of a CPU step."""
     pool = _pools.get((rate, x.dtype))
     if pool is None or len(pool) < x.numel() + _OFFSETS:  # a longer row begins with the same draws
-        draws = torch.rand(x.numel() * 5 // 4 + _OFFSETS, generator=torch.Generator().manual_seed(0))
-        pool = _pools[rate, x.dtype] = draws.ge_(rate).div_(1 - rate).to(x.dtype)
+        with torch.inference_mode(False):  # it outlives this call, and training will need it
+            draws = torch.rand(x.numel() * 5 // 4 + _OFFSETS, generator=torch.Generator().manual_seed(0))
+            pool = _pools[rate, x.dtype] = draws.ge_(rate).div_(1 - rate).to(x.dtype)
     return pool.narrow(0, int(torch.randint(_OFFSETS, ())), x.numel()).view(x.shape)
 
 

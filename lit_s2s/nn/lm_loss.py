@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from lit_s2s.nn.kernels import linear
 
@@ -72,5 +73,6 @@ class _ChunkedLoss(torch.autograd.Function):
         return torch.stack(losses).sum()
 
     @staticmethod
+    @once_differentiable
     def backward(context: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
         return *(None if gradient is None else gradient * scale for gradient in context.saved_tensors), None, None

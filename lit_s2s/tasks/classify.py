@@ -63,12 +63,15 @@ class ClassifyModule(LabelledModule[Classified, TextExample, TextBatch]):
     ) -> None:
         super().__init__(pretrained, labels=["value"] if kind == "regression" else labels, **shared)
         check_arguments(ClassifyModule, {"kind": kind}, "task")
+        if scale is not None and not (kind == "regression" and len(scale) == 2 and scale[1] > 0):
+            raise InputError("task.scale is the mean and the deviation of task.kind=regression. Leave it out.")
         self.kind, self.scale, self.pairs = kind, scale, pairs
 
     def adapt(self, records: Sequence[Classified]) -> None:
         super().adapt(records)
         if self.pairs is None and len(sizes := {len(record.inputs) for record in records}) == 1:
             self.pairs = sizes == {2}
+        splits, known = self.kind == "multi_label", set(map(str, self.labels))
         if self.kind is None:
             self.kind = kind_of(records)
             log.info("The labels make this %s. If that is wrong, set task.kind.", self.kind)
@@ -76,8 +79,11 @@ class ClassifyModule(LabelledModule[Classified, TextExample, TextBatch]):
             values = [record.value for record in records]
             self.labels, self.scale = ["value"], self.scale or [fmean(values), pstdev(values) or 1.0]
             return
-        must_split = self.kind == "multi_label" and kind_of(records) != "multi_label"
-        self.settle_labels((x, r.place) for r in records for x in (r.parted_labels if must_split else r.labels))
+        self.settle_labels(
+            (label, record.place)
+            for record in records
+            for label in (record.parted_labels if splits and str(record.label) not in known else record.labels)
+        )
         if self.kind == "single_label" and len(self.labels) < 2:
             raise InputError("all records have one label. Check it with lit-s2s inspect.", records[0].place.file)
 

@@ -116,7 +116,8 @@ class NerModule(DocumentModule[Document]):
 
     def predict_batch(self, batch: DocumentBatch) -> list[dict[str, Any]]:
         predictions = []
-        for example, entities in zip(batch.examples, self._find(self.encode(batch), batch), strict=True):
+        scores = self.head(self.encode(batch), batch.documents)
+        for example, entities in zip(batch.examples, self._find(scores, batch), strict=True):
             text = example.record.text
             found = [
                 {"start": start, "end": end, "label": label, "text": text[start:end], "score": round(score, 4)}
@@ -126,12 +127,13 @@ class NerModule(DocumentModule[Document]):
         return predictions
 
     def assess(self, hidden: Tensor, batch: DocumentBatch) -> tuple[Tensor, list[Case]]:
-        predicted = [list(entities) for entities in self._find(hidden, batch)]
+        scores = self.head(hidden, batch.documents)
+        predicted = [list(entities) for entities in self._find(scores, batch)]
         gold = [example.record.entities or [] for example in batch.examples]
         self.entity_scores.update(predicted, gold)
         self.token_f1.update(predicted, gold, [example.record.text for example in batch.examples])
         cases = [_case(record, set(found)) for record, found in zip(batch.records, predicted, strict=True)]
-        return self.loss_sum(hidden, batch), cases
+        return self.head.loss(scores, batch.targets, batch.groups), cases
 
     def finish_scores(self) -> Scores:
         scores = {**self.entity_scores.compute(), "token_f1": self.token_f1.compute()}
@@ -142,9 +144,9 @@ class NerModule(DocumentModule[Document]):
     def describe(self, prediction: dict[str, Any]) -> str:
         return f"{prediction['text']} -> " + ", ".join(f"{e['text']} ({e['label']})" for e in prediction["entities"])
 
-    def _find(self, hidden: Tensor, batch: DocumentBatch) -> list[dict[tuple[int, int, str], float]]:
+    def _find(self, scores: Tensor, batch: DocumentBatch) -> list[dict[tuple[int, int, str], float]]:
         """Each record's entities in characters, with their probabilities."""
-        found = self.head.find(self.head(hidden, batch.documents), batch.documents)
+        found = self.head.find(scores, batch.documents)
         return [
             {(e.units[s.start].start, e.units[s.end - 1].end, self.labels[s.label]): s.score for s in spans}
             for e, spans in zip(batch.examples, found, strict=True)

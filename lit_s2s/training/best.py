@@ -22,7 +22,7 @@ from lit_s2s.training.stopping import check_finite
 class BestModel(Callback):
     """Writes the model folder whenever validation is at least as good as it has been.
 
-    It has no state for a checkpoint. The model holds its own scores, and the history tells how long ago they rose.
+    A checkpoint may be older than the model, so the model holds its own scores; the history tells when they rose.
     """
 
     def __init__(self, folder: Path, settings: CheckpointSettings, history: History) -> None:
@@ -42,12 +42,18 @@ class BestModel(Callback):
                 f"checkpoint.monitor={self.monitor} is not a metric of this task. {suggest(self.monitor, names)}"
             )
 
-    def recall(self) -> None:
+    def recall(self, checkpoint: dict[str, Any]) -> None:
         """Take up the model that an earlier part of this run left."""
         if note := read_note(self.folder):
             details = read_settings(self._details)
             self.step = note.pop("step")
             self.evaluation = Evaluation(**(details if details.pop("step", None) == self.step else note))
+        elif self.folder.exists():  # a model that holds no scores
+            kept = checkpoint.get("callbacks", {}).get(self.state_key, {})
+            self.evaluation = Evaluation(**(kept if self.monitor in kept.get("scores", ()) else {}))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"scores": self.evaluation.scores, "notes": self.evaluation.notes}
 
     @property
     def is_out_of_patience(self) -> bool:

@@ -90,7 +90,7 @@ class Checkpoints(StepCallback, Checkpoint):
             self._save(trainer)
             raise Stopped(
                 f"Stopped by {signal.Signals(number).name}. Step {trainer.global_step} is saved in "
-                f"{self.folder / LAST}; go on with resume=true.",
+                f"{self.folder / LAST}; go on with output_dir={self.folder.parent} resume=true.",
                 128 + number,
             )
 

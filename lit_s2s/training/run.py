@@ -57,13 +57,13 @@ class Run(Callback):
             resuming.refuse_changed_data(data.changed_splits(self.saved.get(type(data).__name__, {})), self.last)
             task.on_load_checkpoint(self.saved)
             self.history.rewind(self.saved["global_step"])
-            self.best.recall()
+            self.best.recall(self.saved)
             log.info("Going on from step %d of %s.", self.history.step, self.last)
 
     def _build_trainer(self, given: Mapping[str, Any], settings: CheckpointSettings) -> Trainer:
         if settings.patience and given.get("limit_val_batches") == 0:
             raise InputError("checkpoint.patience needs validation. Leave out trainer.limit_val_batches=0.")
-        if {"callbacks", "plugins", "logger"} & set(given):
+        if {"callbacks", "plugins"} & set(given) or not isinstance(given.get("logger"), bool | None):
             raise InputError(
                 "trainer.callbacks, .plugins and .logger take objects. Set logger=, or use lit-s2s-lightning."
             )
@@ -74,7 +74,7 @@ class Run(Callback):
             callbacks.append(Checkpoints(self.folder, settings, self.history, self.config))
         if not isinstance(interval := given.get("val_check_interval", 1), int | float | None) or interval == 0:
             raise InputError(f"trainer.val_check_interval is {interval}. It must be steps, or a share of an epoch.")
-        arguments = {"default_root_dir": self.folder, "enable_model_summary": False, "logger": False, **given}
+        arguments = {"default_root_dir": self.folder, "enable_model_summary": False, **given, "logger": False}
         if isinstance(parts := arguments.get("accumulate_grad_batches", 1), int):
             check_range("trainer.accumulate_grad_batches", parts, 1)
         return build_trainer(self.task, **arguments, callbacks=callbacks, enable_autolog_hparams=False)
