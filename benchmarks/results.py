@@ -49,7 +49,11 @@ def plot(results: dict[str, Any], path: Path) -> None:
     axes.scatter([target for *_, target in rows], names, 200, "black", marker="|", label="aim")
     for name, ratio, (*_, target) in zip(names, ratios, rows, strict=True):
         axes.annotate(f"{ratio:.1f}x", (max(ratio, target), name), (6, 0), textcoords="offset points", va="center")
-    axes.set(xscale="log", xlabel="lit_s2s is this many times as fast", xlim=(0.9, 2 * max([100, *ratios])))
+    axes.set(
+        xscale="log",
+        xlabel="lit_s2s is this many times as fast",
+        xlim=(0.9 * min([1, *ratios]), 2 * max([100, *ratios])),
+    )
     axes.set_xticks([1, 2, 5, 10, 20, 50, 100], ["1", "2", "5", "10", "20", "50", "100"])
     axes.tick_params("y", labelsize=8)
     axes.spines[["top", "right"]].set_visible(False)
