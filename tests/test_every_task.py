@@ -121,8 +121,10 @@ def test_dropout_is_on_in_every_training_step(name, tmp_path):
 
 
 def test_mixed_precision(name):
-    exact = fit(*variant(name)).scores["loss"]
-    assert fit(*variant(name), precision="bf16-mixed").scores["loss"] == pytest.approx(exact, rel=0.05)
+    exact = fit(*variant(name), gradient_clip_val=1.0).scores["loss"]
+    task = fit(*variant(name), precision="bf16-mixed", gradient_clip_val=1.0)
+    assert task.scores["loss"] == pytest.approx(exact, rel=0.05)
+    assert task.trainer.optimizers[0].defaults["fused"]
 
 
 def test_fp16_as_on_a_gpu_without_bf16(name):

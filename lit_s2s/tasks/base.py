@@ -10,6 +10,7 @@ import torch
 from lightning import Callback
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
+from torch.optim import Optimizer
 from torchmetrics import SumMetric
 
 from lit_s2s.errors import InputError
@@ -79,6 +80,15 @@ class TaskModule(SavedModel[R, E, B]):
         optimizer = build_optimizer(self.backbone.stages(), self.head_rates(), self.optim, fused=fused)
         schedule = build_schedule(optimizer, self.optim, self.trainer.estimated_stepping_batches)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def configure_gradient_clipping(
+        self, optimizer: Optimizer, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
+    ) -> None:
+        """Lightning refuses to clip for a fused optimizer even in bf16, where there is no loss scale to undo."""
+        if gradient_clip_val:
+            plugin = self.trainer.precision_plugin
+            clip = plugin.clip_grad_by_value if gradient_clip_algorithm == "value" else plugin.clip_grad_by_norm
+            clip(optimizer, gradient_clip_val)
 
     def on_train_start(self) -> None:
         self.train()  # Lightning leaves a module in the mode that it came in, and load() gives eval mode
