@@ -1,5 +1,5 @@
 # @package _global_
-# A SentencePiece model and a small mT5, both from scratch, on two devices. The text is one paragraph a line.
+# A SentencePiece model and a small mT5, both from scratch. The text is one paragraph a line.
 defaults:
   - override /model: mt5
   - override /task: span_corruption
@@ -21,5 +21,4 @@ optim:
   lr: 3e-3
 
 trainer:
-  devices: 2
   max_epochs: 1

@@ -40,7 +40,7 @@ def predict(options: Namespace) -> None:
             file.writelines(json_line(prediction) + "\n" for prediction in predictions)
             file.flush()
 
-        inference.predict(task, data, write, devices=options.devices, precision=options.precision)
+        inference.predict(task, data, write, **_hardware(options))
 
 
 def evaluate(options: Namespace) -> None:
@@ -51,9 +51,13 @@ def evaluate(options: Namespace) -> None:
 
     from lit_s2s.training import inference
 
-    scores = inference.evaluate(task, data, devices=options.devices, precision=options.precision)
+    scores = inference.evaluate(task, data, **_hardware(options))
     if is_first_rank():
         print(json_line(scores))
+
+
+def _hardware(options: Namespace) -> dict[str, Any]:
+    return {"accelerator": options.accelerator, "devices": options.devices, "precision": options.precision}
 
 
 def _check_readable_twice(files: list[Path], options: Namespace) -> None:

@@ -5,7 +5,10 @@ import io
 import json
 import logging
 import os
+import shlex
+import subprocess
 import sys
+import traceback
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -37,25 +40,48 @@ def command() -> Iterator[None]:
         os.environ.setdefault(name, value)
     if not (sys.stderr.isatty() and is_first_rank()):
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    with _without_exit_hooks_on_failure():
+        try:
+            with bound_to_parent():
+                yield
+        except Stopped as stop:
+            if is_first_rank():
+                print(stop, file=sys.stderr)
+            # Lightning would kill the first rank over a failing status from a rank that it has started.
+            sys.exit(stop.status if is_first_rank() or launched_as() else 0)
+        except BrokenPipeError:  # the reader, such as head, has all that it wants
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(141)
+        except InputError as error:
+            sys.exit(f"Error: {error}")
+        except OSError as error:
+            if error.filename is None:
+                raise
+            sys.exit(
+                f"Error: {error.filename2 or error.filename}: {error.strerror}. Check the path, its permissions and "
+                "the free space, and that no other program has it open."
+            )
+        except KeyboardInterrupt:
+            sys.exit(130)
+
+
+@contextmanager
+def _without_exit_hooks_on_failure() -> Iterator[None]:
+    """If one rank fails alone, NCCL's exit hook waits for the others, which wait for that rank in a collective."""
     try:
-        with bound_to_parent():
-            yield
-    except Stopped as stop:
-        if is_first_rank():
-            print(stop, file=sys.stderr)
-        # Lightning would kill the first rank over a failing status from a rank that it has started.
-        sys.exit(stop.status if is_first_rank() or launched_as() else 0)
-    except BrokenPipeError:  # the reader, such as head, has all that it wants
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(141)
-    except InputError as error:
-        sys.exit(f"Error: {error}")
-    except OSError as error:
-        if error.filename is None:
+        yield
+    except BaseException as error:
+        distributed = sys.modules.get("torch.distributed")
+        if not (distributed and distributed.is_available() and distributed.is_initialized()):
             raise
-        sys.exit(f"Error: {error.filename}: {error.strerror}. Check the path, its permissions and the free space.")
-    except KeyboardInterrupt:
-        sys.exit(130)
+        status = error.code if isinstance(error, SystemExit) else traceback.format_exc()
+        try:
+            if isinstance(status, str):
+                print(status, file=sys.stderr)
+            sys.stdout.flush()
+            sys.stderr.flush()
+        finally:
+            os._exit(1 if isinstance(status, str) else status or 0)
 
 
 def import_lightning_quietly() -> None:
@@ -75,6 +101,11 @@ def import_lightning_quietly() -> None:
         logging.getLogger(name).setLevel(logging.ERROR)
     # This one speaks only when it ends the run because a rank has died.
     logging.getLogger("lightning.fabric.strategies.launchers").setLevel(logging.INFO)
+
+
+def quoted(argument: str) -> str:
+    """For the user to paste into a shell. The one of Windows knows no single quotes."""
+    return subprocess.list2cmdline([argument]) if sys.platform == "win32" else shlex.quote(argument)
 
 
 def json_line(value: Any) -> str:

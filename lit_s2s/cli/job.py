@@ -1,10 +1,9 @@
 """One run, from a resolved configuration to its last words."""
 
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lit_s2s.cli.console import import_lightning_quietly, score_table
+from lit_s2s.cli.console import import_lightning_quietly, quoted, score_table
 from lit_s2s.cluster import is_first_rank
 from lit_s2s.data import RECORD_TYPES
 from lit_s2s.data.reading import Reader
@@ -67,7 +66,9 @@ def run_job(config: dict[str, Any]) -> None:
     from lit_s2s.training.datamodule import TextDataModule
     from lit_s2s.training.run import Run
 
-    run = Run(build_task(config), build(TextDataModule, {"seed": config["seed"], **data}, "data"), config)
+    run = Run(
+        build_task(config), build(TextDataModule, {"seed": config["seed"], **data}, "data"), config, is_demo=is_demo
+    )
     results = run.fit()
     if not is_first_rank():
         return
@@ -81,8 +82,8 @@ def run_job(config: dict[str, Any]) -> None:
         inputs = [record.prompt() for record in Reader(record_type).read(data["val"][:5])]
         print("It makes these of inputs that it was not trained on:")
         print("\n".join(f"  {task.describe(prediction)}" for prediction in task.predict(inputs)))
-        given = f"--text {shlex.quote(inputs[0])}"
-    print(f"\nUse it:\n  lit-s2s predict {shlex.quote(str(folder / 'model'))} {given}")
+        given = f"--text {quoted(inputs[0])}"
+    print(f"\nUse it:\n  lit-s2s predict {quoted(str(folder / 'model'))} {given}")
     if is_demo:
         print(f"Train on your own file:\n  lit-s2s train task={config['task']['name']} data.train=FILE")
 

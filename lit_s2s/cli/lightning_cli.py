@@ -18,12 +18,12 @@ from lit_s2s.tasks.registry import module_for
 from lit_s2s.training.best import BestModel
 from lit_s2s.training.checkpoints import AtomicCheckpointIO, Checkpoints, CheckpointSettings
 from lit_s2s.training.datamodule import TextDataModule
-from lit_s2s.training.hardware import fastest_precision, leave_signals_alone
 from lit_s2s.training.history import History
 from lit_s2s.training.inference import InInputOrder
 from lit_s2s.training.processes import supervising
 from lit_s2s.training.progress import Progress
 from lit_s2s.training.steps import CountInSteps
+from lit_s2s.training.trainer import hardware_arguments, leave_signals_alone
 
 
 class Cli(LightningCLI):
@@ -72,8 +72,12 @@ class Cli(LightningCLI):
         own.append(CountInSteps(self.datamodule))
         if given.max_epochs is None:
             kwargs["max_epochs"] = 3 if given.max_steps == -1 else -1
+        asked = {name: given[name] for name in ("accelerator", "devices", "strategy", "precision")}
         if self.subcommand == "fit" and given.precision is None:
-            kwargs["precision"] = fastest_precision(self.model, given.accelerator)
+            asked["precision"] = "auto"
+        kwargs |= hardware_arguments(self.model, asked, "--trainer.", training=self.subcommand == "fit")
+        if given.plugins and given.precision is None:  # one of them may be a precision plugin
+            del kwargs["precision"]
         saves = given.enable_checkpointing is not False and not any(isinstance(c, Checkpoint) for c in own)
         kwargs |= {"callbacks": own, "plugins": given.plugins or [AtomicCheckpointIO()]}
         trainer = super().instantiate_trainer(**kwargs, **({"enable_checkpointing": False} if saves else {}))

@@ -5,6 +5,7 @@ import os
 import sys
 from dataclasses import fields
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any, get_args
 
 from lit_s2s.cli import commands, console, exchange, inspection, vocabulary
@@ -45,6 +46,11 @@ def _train(arguments: list[str]) -> None:
 
 def _arguments() -> list[str]:
     sys.path.append(os.curdir)  # for tokenizer.pre_tokenize, as when train.py is run
+    # On Windows a command is a zip application, whose module Lightning cannot name when it starts the other ranks.
+    # Python runs the file itself as a script.
+    entry = sys.modules["__main__"]
+    if entry.__spec__ and entry.__spec__.name == "__main__" and entry.__file__:
+        entry.__spec__, sys.argv[0] = None, str(Path(entry.__file__).parent)
     return sys.argv[1:]
 
 
@@ -135,6 +141,9 @@ def _add_tokenizer(subparsers: Any) -> list[argparse.ArgumentParser]:
 
 def _add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a model folder, a run's folder or a checkpoint")
+    parser.add_argument(
+        "--accelerator", choices=["auto", "cpu", "gpu"], default="auto", help="by default, the GPU if there is one"
+    )
     parser.add_argument("--devices", type=_positive, default=1, metavar="N", help="GPUs, or else CPU processes")
     parser.add_argument("--batch-size", type=_positive, default=32, metavar="N", help="records at once on a device")
     parser.add_argument("--precision", default="32-true", help="32-true, bf16-mixed, or auto for the fastest")

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from lit_s2s.cli.job import HANDOVER, check_free
 from lit_s2s.errors import InputError, Stopped, log
 from lit_s2s.metrics.names import is_better_lower, shown
-from lit_s2s.storage.atomic import write_csv
+from lit_s2s.storage.atomic import write_log
 
 
 class Job(NamedTuple):
@@ -65,13 +65,14 @@ class Sweep:
 
             def pass_on(number: int, frame: Any) -> None:
                 self._signal = number
-                process.terminate()
+                if sys.platform != "win32":  # there this is a hard kill, and Ctrl-C reaches the job by itself
+                    process.terminate()
 
             before = {number: signal.signal(number, pass_on) for number in (signal.SIGTERM, signal.SIGINT)}
             status = process.wait()
         for number, handler in before.items():
             signal.signal(number, handler)
-        if status == -signal.SIGKILL:
+        if sys.platform != "win32" and status == -signal.SIGKILL:
             log.error("Error: The job was killed. If memory ran out, raise trainer.accumulate_grad_batches.")
         return status
 
@@ -110,13 +111,13 @@ class Sweep:
             }
             for job in sorted(self.jobs, key=merit)
         ]
-        write_csv(self.folder / "sweep.csv", rows)
+        saved = write_log(self.folder / "sweep.csv", rows)
         columns = ["job", *swept, "status", *dict.fromkeys([*monitored, "val/loss"])]
         table = [columns, *([_cell(row.get(name)) for name in columns] for row in rows)]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         for row in table:
             print("  ".join(map(str.ljust, row, widths)).rstrip())
-        print(f"\nAll scores are in {self.folder / 'sweep.csv'}")
+        print(f"\nAll scores are in {saved}")
 
 
 class _Abort(BaseException):

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lit_s2s import hardware
 from lit_s2s.nn.config import EncoderConfig
 from lit_s2s.nn.kernels import dropout
 from lit_s2s.nn.packing import Block, Packed
@@ -22,22 +23,26 @@ class DenseAttention:
         self.shape = block.visible.shape
         self.rate = config.attention_probs_dropout_prob if training else 0.0
         keys = torch.arange(self.shape[1], device=block.visible.device)
-        self.visible = block.visible[:, None, None, :]  # [sequences, 1, 1 or queries, keys]
-        if block.prefix is not None:
-            self.visible = self.visible & ((keys < block.prefix[:, None, None, None]) | (keys <= keys[:, None]))
+        self.visible: Tensor | None = None  # [sequences, 1, 1 or queries, keys]; FlashAttention takes no mask
+        if block.has_padding or block.prefix is not None:
+            self.visible = block.visible[:, None, None, :]
+            if block.prefix is not None:
+                self.visible = self.visible & ((keys < block.prefix[:, None, None, None]) | (keys <= keys[:, None]))
         self.relative = relative_positions(keys - keys[:, None], config)
         self.bias: Tensor | None = None
 
     def __call__(self, layer: int, qkv: Tensor) -> Tensor:
         query, key, value = (x.transpose(1, 2) for x in qkv.unflatten(0, self.shape).unbind(2))  # [B, heads, L, size]
-        if self.bias is None:
+        if self.bias is None and self.visible is not None:
             self.bias = as_bias(self.visible, qkv.dtype)
-        # NEZHA's value term needs the weights themselves, and on CPUs the fused kernel has no dropout.
-        if self.relative is None and not (self.rate and qkv.device.type == "cpu"):
+        # NEZHA's value term needs the attention weights, which the fused kernel does not return.
+        if self.relative is None and (not self.rate or hardware.has_fused_attention_dropout(qkv.device.type)):
             context = F.scaled_dot_product_attention(query, key, value, self.bias, self.rate)
         else:
             query = query * query.shape[-1] ** -0.5
-            scores = query @ key.mT + self.bias  # [B, heads, L, L]
+            scores = query @ key.mT  # [B, heads, L, L]
+            if self.bias is not None:
+                scores = scores + self.bias
             if self.relative:
                 scores = scores + self.relative.scores(query)
             weights = dropout(scores.softmax(-1).to(value.dtype), self.rate)

@@ -110,7 +110,8 @@ class Encoder(nn.Module):
         visible = torch.ones_like(input_ids) if attention_mask is None else attention_mask
         segments = torch.zeros_like(input_ids) if token_type_ids is None else token_type_ids
         positions = torch.arange(shape[1], device=input_ids.device).repeat(shape[0])
-        attention = DenseAttention(Block(visible.bool()), self.config, self.training)
+        block = Block(visible.bool(), has_padding=attention_mask is not None)
+        attention = DenseAttention(block, self.config, self.training)
         states = self.run(input_ids.flatten(), segments.flatten(), positions, attention, every=output_hidden_states)
         padded = tuple(state.unflatten(0, shape) for state in states)
         return EncoderOutput(padded[-1], padded if output_hidden_states else None)

@@ -9,12 +9,15 @@ import torch
 from torch import Tensor, nn
 
 from lit_s2s.errors import InputError
+from lit_s2s.nn.attention import as_bias
 from lit_s2s.nn.kernels import Dropout
-from lit_s2s.nn.packing import Packed, Tokens, pack
+from lit_s2s.nn.packing import Block, Packed, Tokens, pack
 from lit_s2s.nn.weights import mix_rows
 from lit_s2s.settings import check_names
 
 _NAMES_CODE = re.compile("^_|_implementation|^auto_map$")  # settings through which a config could fetch and run code
+# transformers reads a 2D mask on the host, which waits for the GPU. These take a finished 4D mask as it is.
+TAKES_4D_MASK = ("albert", "bart", "distilbert", "electra", "ernie", "mt5", "roberta", "t5", "xlm-roberta")
 
 
 class TransformersModel(nn.Module):
@@ -80,7 +83,7 @@ class TransformersModel(nn.Module):
         """The part that turns input tokens into hidden states."""
         return self.model.base_model
 
-    def block_inputs(self, packed: Packed) -> Iterator[dict[str, Tensor]]:
+    def block_inputs(self, packed: Packed) -> Iterator[dict[str, Any]]:
         rows = {"input_ids": packed.ids}
         if packed.nudge is not None:
             rows = {"inputs_embeds": self.model.get_input_embeddings()(packed.ids) + packed.nudge}
@@ -90,7 +93,12 @@ class TransformersModel(nn.Module):
         parts = {name: values.index_select(0, packed.to_blocks).split(sizes) for name, values in rows.items()}
         for number, block in enumerate(packed.blocks):
             inputs = {name: part[number].unflatten(0, block.visible.shape) for name, part in parts.items()}
-            yield inputs | {"attention_mask": block.visible.long()}
+            yield {**inputs, "attention_mask": self._mask(block)}
+
+    def _mask(self, block: Block) -> Tensor | None:
+        if self.architecture not in TAKES_4D_MASK:
+            return block.visible.long()
+        return as_bias(block.visible[:, None, None], self.word_vectors.dtype) if block.has_padding else None
 
     @property
     def word_vectors(self) -> Tensor:

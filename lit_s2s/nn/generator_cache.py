@@ -1,6 +1,5 @@
 """Decoding one token at a time with a transformers model and its own cache."""
 
-import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,9 +30,6 @@ class GeneratorDecoder:
             self.ids, _ = padded([prompt.ids[prompt.prefix :] for prompt in prompts], "right")
         else:
             self.ids, self.mask = padded([prompt.ids for prompt in prompts], "left")
-        arguments = inspect.signature(model.model.forward).parameters
-        self.takes_positions = "position_ids" in arguments
-        self.cache_name = "cache" if "cache" in arguments else "past_key_values"  # transformers 5 renames it midway
 
     def start(self, beams: int) -> Tensor:
         logits = self._next()
@@ -65,14 +61,14 @@ class GeneratorDecoder:
 
     def _next(self) -> Tensor:
         fresh = self.ids if self.cache is None else self.ids[:, -1:]  # a model with no such cache reads it all again
-        inputs: dict[str, Any] = {"attention_mask": self.mask, self.cache_name: self.cache, "use_cache": True}
+        inputs: dict[str, Any] = {"attention_mask": self.mask, self.model.cache_argument: self.cache, "use_cache": True}
         if self.memory is not None:
             inputs |= {"encoder_outputs": (self.memory,), "decoder_input_ids": fresh}
         else:
             inputs["input_ids"] = fresh
-            if self.takes_positions:
+            if self.model.takes_positions:
                 inputs["position_ids"] = (self.mask.cumsum(1) - 1).clamp(min=0)[:, -fresh.shape[1] :]
         features, output = self.model.features(**inputs)
-        self.cache = output.get(self.cache_name)
+        self.cache = output.get(self.model.cache_argument)
         logits = self.model.output_layer().logits(features[:, -1]).float().unflatten(0, (len(self.banned), -1))
         return logits.masked_fill_(self.banned[:, None], -torch.inf)

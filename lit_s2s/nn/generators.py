@@ -1,5 +1,6 @@
 """Causal and encoder-decoder models from transformers, run as far as their output layer and no further."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
@@ -11,9 +12,12 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from lit_s2s.errors import InputError
-from lit_s2s.nn.foreign import TransformersModel
+from lit_s2s.nn.attention import as_bias
+from lit_s2s.nn.foreign import TAKES_4D_MASK, TransformersModel
 from lit_s2s.nn.lm_loss import OutputLayer
 from lit_s2s.nn.packing import Packed, Tokens, concatenate
+
+TAKES_EMPTY_CACHE = ("gpt2", "llama", "qwen2", "qwen3")
 
 
 class Generator(TransformersModel):
@@ -26,6 +30,9 @@ class Generator(TransformersModel):
             start = self.word_vectors.detach() * (1 if folder else self.hidden_size**-0.5)
             self.model.get_output_embeddings().weight = nn.Parameter(start)
         self._check_output_layer()
+        arguments = inspect.signature(self.model.forward).parameters
+        self.takes_positions = "position_ids" in arguments
+        self.cache_argument = "cache" if "cache" in arguments else "past_key_values"  # transformers 5 renames it midway
 
     def features(self, **inputs: Any) -> tuple[Tensor, Any]:
         """What the output layer would read, ``[batch, length, features]``, and the rest of the model's output."""
@@ -74,8 +81,22 @@ class CausalModel(Generator):
         by_block = []
         for inputs in self.block_inputs(packed):
             del inputs["attention_mask"]  # the padding is on the right, where no real token looks
+            if self.architecture in TAKES_EMPTY_CACHE:
+                inputs = self._without_host_waits(inputs)
             by_block.append(self.features(**inputs, use_cache=False)[0].flatten(0, 1))
         return torch.cat(by_block).index_select(0, packed.from_blocks[packed.wanted])
+
+    def _without_host_waits(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        """With no mask, transformers searches the ids for padding and, unless it has a cache, the positions for packed
+        sequences. A mask would rule out FlashAttention, so it gets word vectors, and a cache that stores nothing.
+        """
+        from transformers import DynamicCache
+
+        cache = DynamicCache()
+        cache.update = lambda key, value, *_, **__: (key, value)
+        if "input_ids" in inputs:
+            inputs = {"inputs_embeds": self.model.get_input_embeddings()(inputs["input_ids"])}
+        return inputs | {self.cache_argument: cache}
 
 
 @dataclass(kw_only=True)
@@ -109,7 +130,15 @@ class EncoderDecoderModel(Generator):
     def encode(self, packed: Packed) -> Tensor:
         assert isinstance(packed, PackedPairs)
         by_block = [
-            self.features(**inputs, decoder_input_ids=targets, use_cache=False)[0].flatten(0, 1)
+            self.features(**inputs, **self._decoder_inputs(targets), use_cache=False)[0].flatten(0, 1)
             for inputs, targets in zip(self.block_inputs(packed), packed.targets, strict=True)
         ]
         return torch.cat(by_block).index_select(0, packed.wanted)
+
+    def _decoder_inputs(self, targets: Tensor) -> dict[str, Tensor]:
+        inputs = {"decoder_input_ids": targets}
+        if self.architecture == "bart":  # it would make a 2D mask of its own
+            positions = torch.arange(targets.shape[1], device=targets.device)
+            causal = (positions <= positions[:, None])[None, None]
+            inputs["decoder_attention_mask"] = as_bias(causal, self.word_vectors.dtype)
+        return inputs

@@ -6,8 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from lit_s2s import hardware
+
 _OFFSETS = 1 << 22
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 _pools: dict[tuple[float, torch.dtype], Tensor] = {}
 
 
@@ -44,7 +45,7 @@ class Linear(nn.Linear):
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """torch gives float32 products to MKL, which on AMD processors is the slower of its two libraries."""
     is_plain = x.is_cpu and x.dim() == 2 and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    if is_plain and weight.numel() >= 1 << 18 and len(x) and _HAS_ONEDNN and not torch.compiler.is_compiling():
+    if is_plain and weight.numel() >= 1 << 18 and len(x) and hardware.HAS_ONEDNN and not torch.compiler.is_compiling():
         return _OneDnnLinear.apply(x, weight, bias)
     return F.linear(x, weight, bias)
 

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
+from torch.utils.checkpoint import checkpoint
 
 from lit_s2s.nn.kernels import linear
 
@@ -24,9 +25,17 @@ class OutputLayer(NamedTuple):
 
     def loss_sum(self, features: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
         chunks, losses_of = self._in_chunks(labels, smoothing)
-        if len(chunks) > 1 and torch.is_grad_enabled():
+        if len(chunks) == 1 or not torch.is_grad_enabled():
+            return self.token_losses(features, labels, smoothing).sum()
+        device_type = features.device.type
+        if not (torch.is_autocast_enabled(device_type) and torch.get_autocast_dtype(device_type) == torch.float16):
             return _ChunkedLoss.apply(features, self.weight, self.bias, chunks, losses_of)
-        return self.token_losses(features, labels, smoothing).sum()
+
+        # In fp16 a gradient stays in range only under the loss scale, which the forward pass does not know.
+        def chunk_loss(rows: slice, part: Tensor) -> Tensor:
+            return losses_of(linear(part, self.weight, self.bias), rows).sum()
+
+        return torch.stack([checkpoint(chunk_loss, rows, features[rows], use_reentrant=False) for rows in chunks]).sum()
 
     def token_losses(self, features: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
         chunks, losses_of = self._in_chunks(labels, smoothing)

@@ -21,6 +21,8 @@ class Movable:
 
     def to(self, device: torch.device | str, non_blocking: bool = False) -> Self:
         def move(value: Any) -> Any:
+            if isinstance(value, Tensor) and non_blocking and value.is_cpu:
+                value = value.pin_memory()  # a copy from pageable memory can block all the same
             if isinstance(value, Tensor | Movable):
                 return value.to(device, non_blocking=non_blocking)
             return [move(item) for item in value] if isinstance(value, list) else value
@@ -44,6 +46,7 @@ class Block(Movable):
     visible: Tensor  # [sequences, width]: which keys are real
     prefix: Tensor | None = None  # [sequences]
     members: tuple[int, ...] = ()  # which sequences of the batch these are
+    has_padding: bool = True
 
 
 @dataclass
@@ -108,7 +111,7 @@ def pack(inputs: Sequence[Tokens], *, one_block: bool = False) -> Packed:
         visible = columns < lengths[members, None]
         causal = (prefixes[members] < lengths[members]).any()
         prefix = torch.from_numpy(prefixes[members]) if causal else None
-        blocks.append(Block(torch.from_numpy(visible), prefix, tuple(members)))
+        blocks.append(Block(torch.from_numpy(visible), prefix, tuple(members), not visible.all()))
         slots.append((starts[members, None] + columns * visible).ravel())
         real.append(visible.ravel())
     to_blocks, filled = np.concatenate(slots), np.flatnonzero(np.concatenate(real))

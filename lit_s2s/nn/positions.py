@@ -37,12 +37,19 @@ class RelativePositions:
         self.table = torch.stack(sinusoids(rows, head_size), -1).flatten(-2)  # [2K + 1, head size]
         self.rows = distances.clamp(-limit, limit) + limit  # broadcasts to [..., queries, keys]
 
+    # Both terms add up many values in one row, the key term in its backward pass. A GPU adds them one at a time, and
+    # in half precision such a sum stalls.
+
     def scores(self, query: Tensor) -> Tensor:
         by_row = query @ self.table.to(query.dtype).T  # [..., queries, 2K + 1]
-        return by_row.gather(-1, self.rows.expand(*query.shape[:-1], -1))
+        exact = _at_least_float32(by_row) if by_row.requires_grad else by_row
+        return exact.gather(-1, self.rows.expand(*query.shape[:-1], -1)).to(by_row.dtype)
 
     def values(self, weights: Tensor) -> Tensor:
-        # A GPU adds these up one at a time, and in half precision the sum of many small weights would stall.
-        exact = weights.to(torch.promote_types(weights.dtype, torch.float32))
+        exact = _at_least_float32(weights)
         by_row = exact.new_zeros(*exact.shape[:-1], len(self.table)).scatter_add_(-1, self.rows.expand_as(exact), exact)
         return by_row.to(weights.dtype) @ self.table.to(weights.dtype)
+
+
+def _at_least_float32(x: Tensor) -> Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float32))

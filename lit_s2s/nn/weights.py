@@ -103,6 +103,12 @@ def unsharded(value: Any) -> Any:
     return value.full_tensor().cpu() if hasattr(value, "full_tensor") else value
 
 
+def gathered(tensors: Mapping[str, Tensor], *, keep: bool) -> dict[str, Tensor]:
+    """``unsharded`` for a state dict. A rank that does not ``keep`` them takes part, and holds one at a time."""
+    wholes = ((name, unsharded(tensor)) for name, tensor in tensors.items())
+    return {name: whole for name, whole in wholes if keep}
+
+
 def mix_rows(table: Tensor, origins: Sequence[Sequence[int]]) -> Tensor:
     """Row ``n`` of the result is the mean of the rows ``origins[n]``."""
     rows = table[[origin[0] for origin in origins]]

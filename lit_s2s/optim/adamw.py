@@ -3,9 +3,10 @@
 import math
 from collections.abc import Iterable, Sequence
 from functools import partial
+from typing import Any
 
 from torch import nn
-from torch.optim import AdamW
+from torch.optim import AdamW, Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
 from lit_s2s.errors import InputError
@@ -34,9 +35,18 @@ def build_optimizer(
         for parameter in parameters:
             if parameter.requires_grad:  # biases and norms do not decay
                 groups.setdefault((rate, settings.weight_decay * (parameter.dim() > 1)), []).append(parameter)
-    return AdamW(
-        [{"params": group, "lr": rate, "weight_decay": decay} for (rate, decay), group in groups.items()], fused=fused
+    optimizer = AdamW(
+        [{"params": group, "lr": rate, "weight_decay": decay} for (rate, decay), group in groups.items()],
+        fused=fused or None,  # False would also rule out torch's foreach kernels
     )
+    optimizer.register_load_state_dict_pre_hook(_keep_own_kernels)
+    return optimizer
+
+
+def _keep_own_kernels(optimizer: Optimizer, state: dict[str, Any]) -> dict[str, Any]:
+    """A checkpoint holds the choice of the machine that wrote it."""
+    own = {"fused": optimizer.defaults["fused"]}
+    return state | {"param_groups": [group | own for group in state["param_groups"]]}
 
 
 def build_schedule(optimizer: AdamW, settings: OptimSettings, steps: float) -> LambdaLR:

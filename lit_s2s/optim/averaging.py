@@ -1,11 +1,11 @@
 """An exponential moving average of the weights, on Lightning's callback."""
 
 import warnings
+from typing import Any
 
 import torch
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import WeightAveraging
-from torch import Tensor
 
 from lit_s2s.errors import InputError
 
@@ -14,7 +14,7 @@ class MovingAverage(WeightAveraging):
     """The average is what is validated, saved as the best model, and left in the module after training."""
 
     def __init__(self, decay: float) -> None:
-        super().__init__(use_buffers=False, multi_avg_fn=self._blend)
+        super().__init__(use_buffers=False)
         self.decay = decay
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -24,10 +24,20 @@ class MovingAverage(WeightAveraging):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*overrides the configure_model")  # about sharding, which we do not do
             super().setup(trainer, pl_module, stage)
+        if self._average_model is not None:
+            trainer.precision_plugin.convert_module(self._average_model.module)
 
-    def _blend(self, averages: list[Tensor], weights: list[Tensor], count: Tensor) -> None:
-        step = self._latest_update_step  # a short memory at first, or a short run would end near its starting weights
-        torch._foreach_lerp_(averages, weights, 1 - min(self.decay, (1 + step) / (10 + step)))
+    @torch.no_grad()
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
+        """torch's own update reads its count from the device, which makes the host wait twice in each step."""
+        step = self._latest_update_step
+        if trainer.global_step <= step or self._average_model is None:
+            return
+        # A short memory at first, or a short run would end near its starting weights.
+        decay = min(self.decay, (1 + step) / (10 + step)) if step else 0.0
+        torch._foreach_lerp_(list(self._average_model.parameters()), list(pl_module.parameters()), 1 - decay)
+        self._average_model.n_averaged += 1
+        self._latest_update_step = trainer.global_step
 
     # Lightning takes the average out before the scores are known. We leave it in until the best model is saved.
 

@@ -6,14 +6,16 @@ import io
 import os
 import re
 import shutil
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
-from lit_s2s.errors import InputError
+from lit_s2s.errors import InputError, log
 
 _NO_ROOM = re.compile("No space left|File too large|quota exceeded", re.IGNORECASE)
+_RETRY_SECONDS = (0.05, 0.1, 0.25, 0.6)
 
 
 @contextmanager
@@ -28,7 +30,7 @@ def replacing(target: Path) -> Iterator[Path]:
         for path in filter(Path.is_file, draft.iterdir()) if draft.is_dir() else [draft]:
             with path.open("rb+") as file:
                 os.fsync(file.fileno())
-        (_replace_folder if draft.is_dir() and target.is_dir() else Path.replace)(draft, target)
+        (_replace_folder if draft.is_dir() and target.is_dir() else _rename)(draft, target)
     except Exception as error:  # torch and safetensors wrap the system's error in their own
         if cause := _NO_ROOM.search(f"{error} {error.__context__}"):
             raise InputError(
@@ -49,13 +51,28 @@ def _replace_folder(draft: Path, target: Path) -> None:
     _, changed, new = filecmp.cmpfiles(draft, target, names, shallow=False)
     if len(changed + new) <= 1:
         for name in changed + new:
-            (draft / name).replace(target / name)
+            _rename(draft / name, target / name)
         return
     old = target.with_name(f".{target.name}.old")
     _remove(old)
-    target.rename(old)
-    draft.rename(target)
-    _remove(old)
+    _rename(target, old)
+    try:
+        _rename(draft, target)
+    except OSError:
+        _rename(old, target)
+        raise
+    with suppress(PermissionError):
+        _remove(old)
+
+
+def _rename(source: Path, target: Path) -> None:
+    """Windows refuses while another program has either file open, as a virus scanner does for a moment."""
+    for seconds in _RETRY_SECONDS:
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(seconds)
+    source.replace(target)
 
 
 @contextmanager
@@ -83,6 +100,26 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     names, text = list({name: None for row in rows for name in row}), io.StringIO()
     csv.writer(text).writerows([map(cell, names), *([cell(row.get(name)) for name in names] for row in rows)])
     write_text(path, "\ufeff" * (not text.getvalue().isascii()) + text.getvalue())
+
+
+def write_log(path: Path, rows: Sequence[Mapping[str, Any]]) -> Path:
+    """``write_csv`` for a file that may be open in Excel, which locks it on Windows. Returns where the rows are."""
+    spare = spare_log(path)
+    try:
+        write_csv(path, rows)
+    except PermissionError:
+        if not spare.exists():
+            log.warning("%s is locked, perhaps by Excel. Until it is closed, its rows go to %s.", path, spare.name)
+        with suppress(PermissionError):
+            write_csv(spare, rows)
+        return spare
+    with suppress(PermissionError):
+        spare.unlink(missing_ok=True)
+    return path
+
+
+def spare_log(path: Path) -> Path:
+    return path.with_stem(f"{path.stem}-latest")
 
 
 def check_new_folder(name: str) -> Path:

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from lit_s2s import hub
+from lit_s2s import hardware, hub
 from lit_s2s.errors import InputError, log
 from lit_s2s.nn.config import EncoderConfig
 from lit_s2s.nn.encoder import Encoder
@@ -25,6 +25,7 @@ def build_backbone(
     source: Pretrained | None, architecture: str, overrides: Mapping[str, Any], tokenizer: Tokenizer | None = None
 ) -> Backbone:
     """``architecture`` counts only where there is no ``source``."""
+    hardware.disable_cudnn_attention()
     architecture, stored = (source.architecture, source.config) if source else (architecture, {})
     tokens = len(tokenizer) if tokenizer else 0
     if isinstance(rows := overrides.get("vocab_size"), int) and rows < tokens:

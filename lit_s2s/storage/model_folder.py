@@ -32,7 +32,7 @@ def write_model(
         (draft / "config.json").write_text(text + "\n", encoding="utf-8")
         save_tokenizer(tokenizer, draft)
         save_file(
-            {name: tensor.contiguous() for name, tensor in tensors.items()},
+            {name: tensor.cpu().contiguous() for name, tensor in tensors.items()},
             draft / "model.safetensors",
             None if note is None else {"note": json.dumps(note)},
         )

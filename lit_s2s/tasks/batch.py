@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from torch import Tensor
+
 from lit_s2s.nn.packing import Movable, Packed
 
 OUTPUTS = ("loss", "logits", "last_hidden_state", "hidden_states")
@@ -27,7 +29,7 @@ class Batch(Movable, Generic[E]):
     examples: tuple[E, ...]
     inputs: list[Packed]  # one for each pass through the encoder
     # Our loaders set these. With any other loader the loss is this batch's own mean.
-    scale: float | None = None  # turns this batch's loss sum into its share of the optimizer step's mean
+    scale: float | Tensor | None = None  # turns this batch's loss sum into its share of the optimizer step's mean
     step_tokens: int = 0  # over all devices
     seed: int | None = None  # for dropout, from the batch's place in the run
     filler: bool = False  # it only keeps an idle rank in step, and counts for nothing

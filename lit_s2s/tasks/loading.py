@@ -5,9 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import torch
+
+from lit_s2s import hardware
 from lit_s2s.errors import InputError
 from lit_s2s.storage.pretrained import Pretrained, read_checkpoint
 from lit_s2s.tasks.base import TaskModule
+from lit_s2s.tasks.precision import WeightPrecision
 from lit_s2s.tasks.registry import module_for
 from lit_s2s.tokenization.loading import load_tokenizer
 from lit_s2s.tokenization.words import Splitter, WordSplitter
@@ -15,15 +19,33 @@ from lit_s2s.tokenization.words import Splitter, WordSplitter
 Task = TaskModule[Any, Any, Any]
 
 
-def load(model: str | os.PathLike[str], *, pre_tokenize: str | Splitter | None = None) -> Any:
-    """The task module in a model folder, a run's folder or a checkpoint file, on the CPU and in eval mode.
+def load(
+    model: str | os.PathLike[str],
+    *,
+    pre_tokenize: str | Splitter | None = None,
+    device: str | torch.device = "cpu",
+    precision: str = "32-true",
+) -> Any:
+    """The task module in a model folder, a run's folder or a checkpoint file, in eval mode.
 
-    A model that splits words with a function of its user's needs that function as ``pre_tokenize``.
+    Args:
+        pre_tokenize: The user's function, if the model splits words with one.
+        device: As torch names it, or "auto" for the GPU if there is one.
+        precision: As Lightning names it, or "auto" for the fastest one that the device has.
     """
     task, load_weights = open_saved(model, WordSplitter.name_of(pre_tokenize) if pre_tokenize else None)
+    needs_machine = str(device) != "cpu" or precision == "auto"
+    machine = hardware.this_machine() if needs_machine else hardware.Machine()
+    device = hardware.choose_device(machine, device)
+    precision = hardware.choose_precision(machine, device.type, precision, allow_fp16=task.takes_fp16)
+    hardware.check_precision(precision, device.type, takes_fp16=task.takes_fp16, training=False)
     task.configure_model()
     load_weights()
-    return task
+    if precision.endswith("mixed"):
+        task.autocast_dtype = hardware.PRECISIONS[precision]
+    else:
+        WeightPrecision(precision).convert_module(task)
+    return task.to(device)
 
 
 def open_saved(model: str | os.PathLike[str], pre_tokenize: str | None = None) -> tuple[Task, Callable[[], object]]:

@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
@@ -73,6 +73,7 @@ class TextModel(LightningModule, ABC, Generic[R, E, B]):
         self.max_length = max_length
         self.activation_checkpointing = activation_checkpointing
         self.pass_tokens: float = PASS_TOKENS
+        self.autocast_dtype: torch.dtype | None = None  # for calls outside a Trainer
         self._tokenizer: Tokenizer | None = None
 
     def __init_subclass__(cls) -> None:
@@ -160,15 +161,16 @@ class TextModel(LightningModule, ABC, Generic[R, E, B]):
             return
         check_range("data.max_length", self.max_length, 3)
         source = Pretrained(self.pretrained) if self.pretrained else None
-        self.backbone = build_backbone(source, self.actual_architecture, self.overrides, self.tokenizer)
-        try:
-            self.build_head(source)
-            freeze(self.backbone.stages(), self.optim.freeze_layers)
-            if self.activation_checkpointing:
-                self.backbone.checkpoint_activations()
-        except InputError:
-            del self.backbone  # a second call must not take a half-built model for a whole one
-            raise
+        with torch.device("cpu"):  # where pretrained weights are; Lightning may have made the GPU the default
+            self.backbone = build_backbone(source, self.actual_architecture, self.overrides, self.tokenizer)
+            try:
+                self.build_head(source)
+                freeze(self.backbone.stages(), self.optim.freeze_layers)
+                if self.activation_checkpointing:
+                    self.backbone.checkpoint_activations()
+            except InputError:
+                del self.backbone  # a second call must not take a half-built model for a whole one
+                raise
         self.train(self.training)
 
     def tokenize(self, texts: Sequence[str], places: Sequence[Place], notices: Notices) -> list[Encoding]:
@@ -201,6 +203,10 @@ class TextModel(LightningModule, ABC, Generic[R, E, B]):
             if name not in OUTPUTS:
                 raise InputError(f"There is no output {name!r}. {suggest(name, OUTPUTS)}")
         ready: B = (batch if isinstance(batch, Batch) else self.collate(batch)).to(self.device)
+        with self._autocast():
+            return self._outputs(ready, names)
+
+    def _outputs(self, ready: B, names: Sequence[str]) -> Outputs:
         result = Outputs()
         if "last_hidden_state" in names or "hidden_states" in names:
             passes = [self.backbone.states(packed, every="hidden_states" in names) for packed in ready.inputs]
@@ -282,11 +288,19 @@ class TextModel(LightningModule, ABC, Generic[R, E, B]):
         reader.notices.report()
         return examples
 
+    def _autocast(self) -> AbstractContextManager[Any]:
+        return torch.autocast(self.device.type, self.autocast_dtype) if self.autocast_dtype else nullcontext()
+
     @contextmanager
     def _inference(self) -> Iterator[None]:
+        if hasattr(self, "unshard"):
+            raise InputError(
+                "FSDP has spread this model's weights over the ranks. Call save(FOLDER) on every rank and use "
+                "lit_s2s.load(FOLDER), or use trainer.predict."
+            )
         was_training = self.training
         try:
-            with torch.no_grad():
+            with torch.no_grad(), self._autocast():
                 self.eval()
                 yield
         finally:

@@ -1,8 +1,13 @@
 """What ranks do together outside a training step."""
 
+import json
+import os
+import tempfile
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch.distributed as dist
@@ -14,6 +19,10 @@ _calls = count()
 
 def is_distributed() -> bool:
     return dist.is_available() and dist.is_initialized()
+
+
+def is_writer() -> bool:
+    return not is_distributed() or dist.get_rank() == 0
 
 
 def from_all_ranks(value: T) -> list[T]:
@@ -40,3 +49,22 @@ def first_rank_writes() -> Iterator[bool]:
             yield True
         finally:
             store.set(key, "written")
+
+
+class Handback:
+    """Carries a JSON value from a spawned or forked rank to the process that made this object."""
+
+    def __init__(self) -> None:
+        self._owner = os.getpid()
+        self._path = Path(tempfile.gettempdir(), f"lit_s2s-{uuid.uuid4().hex}.json")
+
+    def send(self, value: Any) -> None:
+        self._path.write_text(json.dumps(value), encoding="utf-8")
+
+    def receive(self) -> Any:
+        """The value that was sent last, once; or None."""
+        if os.getpid() != self._owner or not self._path.exists():
+            return None
+        value = json.loads(self._path.read_text(encoding="utf-8"))
+        self._path.unlink()
+        return value

@@ -9,12 +9,12 @@ import fsspec
 import torch
 
 from lit_s2s.errors import InputError
-from lit_s2s.nn.weights import unique_state, unsharded
+from lit_s2s.nn.weights import gathered, unique_state
 from lit_s2s.storage.model_folder import FORMAT_VERSION, check_version, write_model
 from lit_s2s.storage.pretrained import Pretrained, checked, read_checkpoint
 from lit_s2s.tasks.batch import E
 from lit_s2s.tasks.model import B, R, TextModel
-from lit_s2s.tasks.ranks import first_rank_writes
+from lit_s2s.tasks.ranks import first_rank_writes, is_writer
 
 
 class SavedModel(TextModel[R, E, B]):
@@ -37,7 +37,7 @@ class SavedModel(TextModel[R, E, B]):
 
     def write(self, folder: Path, note: Any = None) -> None:
         self.configure_model()
-        tensors = {name: unsharded(tensor) for name, tensor in unique_state(self).items()}
+        tensors = gathered(unique_state(self), keep=is_writer())
         with first_rank_writes() as writes:
             if writes:
                 write_model(folder, {"task": self.record_type.task, **self.blueprint()}, tensors, self.tokenizer, note)

@@ -3,7 +3,7 @@
 import os
 import shutil
 import signal
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -14,6 +14,7 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from lit_s2s.errors import Stopped
+from lit_s2s.hardware import steps_between_signal_checks
 from lit_s2s.nn.weights import unsharded
 from lit_s2s.settings import check_range
 from lit_s2s.storage.atomic import replacing
@@ -66,9 +67,12 @@ class Checkpoints(StepCallback, Checkpoint):
 
     def on_step_end(self, trainer: Trainer, following: Next) -> None:
         every, self._validates = self.settings.every_n_train_steps, following == "validation"
-        if following != "step" or (every and trainer.global_step % every == 0):
+        saves = following != "step" or (every and trainer.global_step % every == 0)
+        if saves:
             self._save(trainer)
-        self._stop_if_signalled(trainer)
+        interval = steps_between_signal_checks(trainer.strategy.root_device.type, trainer.world_size)
+        if saves or trainer.global_step % interval == 0:
+            self._stop_if_signalled(trainer)
 
     def on_train_epoch_end(self, trainer: Trainer, task: LightningModule) -> None:
         super().on_train_epoch_end(trainer, task)
@@ -109,7 +113,8 @@ class Checkpoints(StepCallback, Checkpoint):
                 except OSError:  # a file system with no hard links
                     shutil.copyfile(path, draft)
             for old in sorted(old for old in self.folder.glob("step-*.ckpt") if old <= path)[: -self.settings.keep]:
-                old.unlink()
+                with suppress(PermissionError):  # in use, on Windows; the next save tries again
+                    old.unlink()
         trainer.strategy.barrier()  # or a stopped rank could leave, and have a launcher end the first, too soon
 
     # Lightning's counters depend on the hook that saves and on the accumulation. We keep the place in steps instead.

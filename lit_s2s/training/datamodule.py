@@ -134,7 +134,7 @@ class TextDataModule(LightningDataModule):
         if name in self.streams:
             self._streaming = StreamLoader(self.streams[name], self._task, self._running())
             return self._streaming
-        return EvalLoader(self.splits[name].examples(0), self._task.to_batch, self.eval_batch_size, self._running())
+        return EvalLoader(self.splits[name], self._task.to_batch, self.eval_batch_size, self._running())
 
     def _running(self) -> Trainer:
         if self.trainer is None:

@@ -9,9 +9,9 @@ from lit_s2s.cluster import launched_as
 from lit_s2s.tasks.loading import Task
 from lit_s2s.tasks.ranks import from_all_ranks
 from lit_s2s.training.datamodule import TextDataModule
-from lit_s2s.training.hardware import build_trainer
 from lit_s2s.training.processes import supervising
 from lit_s2s.training.progress import Progress
+from lit_s2s.training.trainer import build_trainer
 
 Write = Callable[[list[dict[str, Any]]], object]
 
@@ -48,4 +48,5 @@ def evaluate(task: Task, data: TextDataModule, **hardware: Any) -> dict[str, Any
 def _trainer(task: Task, callbacks: list[Callback], hardware: dict[str, Any]) -> Trainer:
     if launched_as() and hardware["devices"] == 1:  # the default, so the launcher decides
         hardware["devices"] = "auto"
-    return build_trainer(task, **hardware, logger=False, enable_checkpointing=False, callbacks=[*callbacks, Progress()])
+    own = {"logger": False, "enable_checkpointing": False, "callbacks": [*callbacks, Progress()]}
+    return build_trainer(task, hardware | own, training=False)

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+import torch
 from lightning import Trainer
+from torch import Tensor
 
 from lit_s2s.tasks.batch import Batch, Example, runs
 from lit_s2s.training.plan import deal, global_batches
@@ -37,14 +39,25 @@ class TrainLoader:
         examples = self.split.examples(epoch)
         batches = global_batches(len(examples), self.batch_size, self.seed, epoch, steps_done)
         for number, indices in enumerate(batches, steps_done):
-            step = [examples[index] for index in indices]
-            lengths = [example.tokens for example in step]
+            lengths = [self.split.tokens(index) for index in indices]
+            hands = deal(lengths, parts * ranks)
+            places = range(trainer.global_rank, len(hands), ranks)
+            own = [[examples[indices[member]] for member in hands[place]] for place in places]
             # Lightning divides by the parts and DDP by the ranks; what is left is the mean over the whole step.
-            scale = parts * ranks / max(sum(example.count for example in step), 1)
-            for place, hand in list(enumerate(deal(lengths, parts * ranks)))[trainer.global_rank :: ranks]:
-                batch = self.collate([step[index] for index in hand]) if hand else _filler(step, self.collate)
+            scale = parts * ranks / self._step_count(sum(example.count for hand in own for example in hand))
+            for place, hand in zip(places, own, strict=True):
+                shortest = indices[lengths.index(min(lengths))]
+                batch = self.collate(hand) if hand else _filler(examples[shortest], self.collate)
                 seed = zlib.crc32(repr((self.seed, epoch, number, place)).encode())
                 yield replace(batch, scale=scale if hand else 0.0, step_tokens=sum(lengths), seed=seed)
+
+    def _step_count(self, own: int) -> int | Tensor:
+        """How many losses all ranks sum in this step. The total stays on the device, so the host does not wait."""
+        if self.trainer.world_size == 1:
+            return max(own, 1)
+        count = torch.full((), own, device=self.trainer.strategy.root_device)
+        torch.distributed.all_reduce(count)
+        return count.clamp(min=1)
 
     # The trainer's own counters say where to resume. These two tell Lightning that resuming is safe.
 
@@ -58,10 +71,10 @@ class TrainLoader:
 class EvalLoader:
     """Each record exactly once. Batches are cut in input order whatever the device count, then dealt in turn."""
 
-    def __init__(self, examples: Sequence[Example], collate: Collate, batch_size: int, trainer: Trainer) -> None:
-        self.examples = examples
+    def __init__(self, split: Split, collate: Collate, batch_size: int, trainer: Trainer) -> None:
+        self.examples = split.examples(0)
         self.collate = collate
-        parts = list(runs([example.tokens for example in examples], batch_size))
+        parts = list(runs(map(split.tokens, range(len(self.examples))), batch_size))
         self.parts = parts[trainer.global_rank :: trainer.world_size]
         self.rounds = math.ceil(len(parts) / trainer.world_size)
 
@@ -72,8 +85,8 @@ class EvalLoader:
         for part in self.parts:
             yield self.collate(self.examples[part])
         if len(self.parts) < self.rounds:  # a rank with no batch would skip the loop, and the others would wait for it
-            yield _filler(self.examples[:1], self.collate)
+            yield _filler(self.examples[0], self.collate)
 
 
-def _filler(examples: Sequence[Example], collate: Collate) -> Batch[Any]:
-    return replace(collate([min(examples, key=lambda example: example.tokens)]), filler=True)
+def _filler(example: Example, collate: Collate) -> Batch[Any]:
+    return replace(collate([example]), filler=True)

@@ -20,20 +20,20 @@ from lit_s2s.training import resuming
 from lit_s2s.training.best import BestModel
 from lit_s2s.training.checkpoints import LAST, Checkpoints, CheckpointSettings
 from lit_s2s.training.datamodule import TextDataModule
-from lit_s2s.training.hardware import build_trainer
 from lit_s2s.training.history import History
 from lit_s2s.training.loggers import build_logger, check_logger
 from lit_s2s.training.processes import supervising
 from lit_s2s.training.progress import Progress
 from lit_s2s.training.report import write_report
 from lit_s2s.training.steps import CountInSteps
+from lit_s2s.training.trainer import build_trainer
 
 
 class Run(Callback):
     """Making one checks everything and writes nothing; ``fit`` then starts the other ranks and trains."""
 
-    def __init__(self, task: Task, data: TextDataModule, config: dict[str, Any]) -> None:
-        self.task, self.data, self.config = task, data, config
+    def __init__(self, task: Task, data: TextDataModule, config: dict[str, Any], *, is_demo: bool = False) -> None:
+        self.task, self.data, self.config, self.is_demo = task, data, config, is_demo
         self.folder = Path(str(config["output_dir"])).expanduser()
         self.last = self.folder / "checkpoints" / LAST
         self.saved = read_checkpoint(self.last) if config["resume"] and self.last.exists() else {}
@@ -77,7 +77,8 @@ class Run(Callback):
         arguments = {"default_root_dir": self.folder, "enable_model_summary": False, **given, "logger": False}
         if isinstance(parts := arguments.get("accumulate_grad_batches", 1), int):
             check_range("trainer.accumulate_grad_batches", parts, 1)
-        return build_trainer(self.task, **arguments, callbacks=callbacks, enable_autolog_hparams=False)
+        arguments |= {"callbacks": callbacks, "enable_autolog_hparams": False}
+        return build_trainer(self.task, arguments, training=True, is_demo=self.is_demo)
 
     def _prepare_data(self) -> None:
         task, data, trainer = self.task, self.data, self.trainer

@@ -4,14 +4,13 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any, cast
 
-import torch
 from lightning import Trainer
 from lightning.pytorch.strategies import ModelParallelStrategy, ParallelStrategy
 from torch.optim import Optimizer
 
 from lit_s2s.errors import InputError
 from lit_s2s.nn.foreign import TransformersModel
-from lit_s2s.nn.weights import unsharded
+from lit_s2s.nn.weights import gathered
 from lit_s2s.tasks.loading import Task
 
 
@@ -26,7 +25,7 @@ class ShardedStrategy(ModelParallelStrategy):
         super().setup_environment()
 
     def setup(self, trainer: Trainer) -> None:
-        if trainer.state.fn == "fit" and not any(self._units()):  # scoring and prediction hold the weights whole
+        if trainer.state.fn == "fit" and not any(self._units()):  # only training shards the weights
             self._shard(cast(Task, self.lightning_module))
         super().setup(trainer)
 
@@ -39,14 +38,14 @@ class ShardedStrategy(ModelParallelStrategy):
             task.backbone.one_block = True
         for module in (*task.backbone.layers, task):
             fully_shard(module, mesh=self.device_mesh["data_parallel"])
-        for name in ("training_step", "validation_step"):
+        for name in ("training_step", "validation_step", "predict_step"):
             register_fsdp_forward_method(task, name)
 
     def _units(self) -> Iterator[Any]:
         assert self.model is not None
         return (module for module in self.model.modules() if hasattr(module, "unshard"))
 
-    # Ranks generate for different numbers of steps, so in validation the weights stay gathered.
+    # Ranks generate for different numbers of steps, so outside training the weights stay gathered.
 
     def on_validation_start(self) -> None:
         for unit in self._units():
@@ -57,6 +56,9 @@ class ShardedStrategy(ModelParallelStrategy):
         for unit in self._units():
             unit.reshard()
             unit.set_reshard_after_forward(unit is not self.model, recurse=False)
+
+    on_test_start = on_predict_start = on_validation_start
+    on_test_end = on_predict_end = on_validation_end
 
     # Weights are loaded before they are sharded, and everything is saved in the form that DDP would give it.
 
@@ -73,11 +75,12 @@ class ShardedStrategy(ModelParallelStrategy):
     load_model_state_dict = ParallelStrategy.load_model_state_dict
 
     def lightning_module_state_dict(self) -> dict[str, Any]:
-        return self._gathered(ParallelStrategy.lightning_module_state_dict(self))
+        return gathered(ParallelStrategy.lightning_module_state_dict(self), keep=self.is_global_zero)
 
     def optimizer_state(self, optimizer: Optimizer) -> dict[str, Any]:
-        state = ParallelStrategy.optimizer_state(self, optimizer)
-        return {**state, "state": {index: self._gathered(own) for index, own in cast(Any, state["state"]).items()}}
+        state: dict[str, Any] = ParallelStrategy.optimizer_state(self, optimizer)
+        whole = {index: gathered(own, keep=self.is_global_zero) for index, own in state["state"].items()}
+        return state | {"state": whole}
 
     def load_optimizer_state_dict(self, checkpoint: Mapping[str, Any]) -> None:
         from torch.distributed.tensor import distribute_tensor
@@ -88,12 +91,6 @@ class ShardedStrategy(ModelParallelStrategy):
             mesh, placements = parameters[index].device_mesh, parameters[index].placements
             own |= {name: distribute_tensor(x, mesh, placements) for name, x in own.items() if x.dim()}
         optimizer.load_state_dict(saved)
-
-    def _gathered(self, tensors: Mapping[str, torch.Tensor]) -> dict[str, Any]:
-        """Whole on the first rank. The others take part in each gather, and keep nothing."""
-        return {
-            name: whole for name, x in tensors.items() if (whole := unsharded(x)) is not None and self.is_global_zero
-        }
 
 
 def check_shardable(task: Task) -> None:

@@ -22,6 +22,7 @@ Sources = Mapping[str, Data | None]  # a validation set of None is set aside fro
 
 class Split(NamedTuple):
     examples: Callable[[int], Sequence[Example]]  # those of an epoch; evaluation always asks for epoch 0
+    tokens: Callable[[int], int]  # the length of an example, known without building it
     digest: str  # of the content, to tell whether a resumed run has the same data
 
 
@@ -42,7 +43,7 @@ def _held(records: Sequence[Record], examples: Sequence[Example]) -> Split:
     digest = hashlib.sha256()
     for record in records:
         digest.update(ascii(record.to_json()).encode())
-    return Split(lambda epoch: examples, digest.hexdigest())
+    return Split(lambda epoch: examples, lambda index: examples[index].tokens, digest.hexdigest())
 
 
 def block_splits(
@@ -73,7 +74,10 @@ def block_splits(
         def blocks(epoch: int) -> _Blocks:
             return _Blocks(task, streams[name], starts[name], length, (seed + 1, epoch) if name == "train" else (0, 0))
 
-        return Split(blocks, digests.get(name, ""))
+        # Masks do not change an example's length, and only the last block can be short.
+        last = len(starts[name]) - 1
+        full_tokens, last_tokens = blocks(0)[0].tokens, blocks(0)[last].tokens
+        return Split(blocks, lambda index: last_tokens if index == last else full_tokens, digests.get(name, ""))
 
     return {name: split(name) for name in streams}
 

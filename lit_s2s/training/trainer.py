@@ -2,23 +2,26 @@
 
 import inspect
 import re
+from collections.abc import Mapping
 from typing import Any
 
-import torch
 from lightning import Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
+from lightning.pytorch.strategies import DDPStrategy
 
+from lit_s2s import hardware
 from lit_s2s.cluster import launched_as
-from lit_s2s.errors import InputError
+from lit_s2s.errors import InputError, log
 from lit_s2s.settings import check_arguments
 from lit_s2s.tasks.loading import Task
 from lit_s2s.training.checkpoints import AtomicCheckpointIO
 from lit_s2s.training.sharding import ShardedStrategy, check_shardable
 
 
-def build_trainer(task: Task, /, **arguments: Any) -> Trainer:
-    """``Trainer(**arguments)``, where ``precision`` may also be ``"auto"``, and the strategy "fsdp" is FSDP2."""
+def build_trainer(task: Task, given: Mapping[str, Any], *, training: bool, is_demo: bool = False) -> Trainer:
+    """``Trainer(**given)``, where ``precision`` may also be ``"auto"``, and the strategy "fsdp" is FSDP2."""
+    arguments = dict(given)
     plugins: list[Any] = [AtomicCheckpointIO()]
     if launch := launched_as():
         for name, value in (("num_nodes", launch.nodes), ("devices", launch.devices)):
@@ -32,20 +35,14 @@ def build_trainer(task: Task, /, **arguments: Any) -> Trainer:
     else:
         plugins.append(LightningEnvironment())  # Lightning would take a one-task SLURM job for a finished launch
 
-    accelerator = arguments.get("accelerator", "auto")
-    if accelerator == "auto" and not torch.cuda.is_available() and arguments.get("devices") not in (None, "auto", 1):
-        accelerator = arguments["accelerator"] = "cpu"  # Apple's GPU is one device; several means CPU processes
-    if arguments.get("precision") == "auto":
-        arguments["precision"] = fastest_precision(task, accelerator)
-        if arguments["precision"] == "16-mixed" and arguments.get("strategy") == "fsdp":
-            arguments["precision"] = "32-true"
-    task.check_precision(arguments.get("precision"))
     if re.search("spawn|fork|notebook", str(arguments.get("strategy"))):
         raise InputError(
             "That trainer.strategy is for notebooks. Leave it out: the commands start their own processes."
         )
     check_arguments(inspect.unwrap(Trainer.__init__), arguments, "trainer")
-    if arguments.get("strategy") == "fsdp":
+    prefix = "trainer." if training else "--"
+    arguments |= hardware_arguments(task, arguments, prefix, training=training, is_demo=is_demo)
+    if arguments["strategy"] == "fsdp":
         check_shardable(task)
         arguments["strategy"] = ShardedStrategy()
     try:
@@ -61,10 +58,25 @@ def leave_signals_alone(trainer: Trainer) -> None:
     trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
 
 
-def fastest_precision(task: Task, accelerator: str) -> str:
-    """bf16 where the hardware has it. Emulated on a CPU, it is several times slower than float32."""
-    if accelerator == "cpu" or not torch.cuda.is_available():
-        return "bf16-mixed" if torch.cpu._is_avx512_bf16_supported() else "32-true"
-    if torch.cuda.is_bf16_supported(including_emulation=False):
-        return "bf16-mixed"
-    return "16-mixed" if task.takes_fp16 else "32-true"
+def hardware_arguments(
+    task: Task, given: Mapping[str, Any], prefix: str, *, training: bool, is_demo: bool = False
+) -> dict[str, Any]:
+    """The Trainer's accelerator, precision and strategy on this machine."""
+    machine, strategy = hardware.this_machine(), given.get("strategy", "auto")
+    devices = given.get("devices", "auto")
+    accelerator = hardware.choose_accelerator(
+        machine, given.get("accelerator", "auto"), devices, prefix, is_demo=is_demo
+    )
+    allow_fp16 = task.takes_fp16 and strategy != "fsdp"  # FSDP2 has no loss scaling in Lightning
+    precision = hardware.choose_precision(machine, accelerator, given.get("precision"), allow_fp16=allow_fp16)
+    hardware.check_precision(precision, accelerator, takes_fp16=task.takes_fp16, training=training)
+    if precision == "16-mixed" and accelerator == "cpu":
+        log.warning("Lightning has no 16-mixed for CPUs, so this runs in bf16-mixed.")
+
+    if accelerator == "cuda" and hardware.choose_backend(machine, accelerator) == "gloo":  # Lightning would take NCCL
+        is_parallel = machine.gpu_count > 1 and str(devices) != "1"
+        if strategy == "fsdp":
+            raise InputError("On GPUs trainer=fsdp needs NCCL, which this build of torch lacks. Leave it out.")
+        if strategy == "ddp" or (strategy == "auto" and is_parallel):
+            strategy = DDPStrategy(process_group_backend="gloo")
+    return {"accelerator": accelerator, "precision": precision, "strategy": strategy}

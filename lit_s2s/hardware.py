@@ -1,0 +1,149 @@
+"""Every choice that depends on the hardware.
+
+Each is a function of plain values, a ``Machine`` or a device type, so that a test on any host can force each branch.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal
+
+import torch
+
+from lit_s2s.errors import InputError, log, suggest
+
+HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+
+PRECISIONS = {
+    "32-true": torch.float32,
+    "bf16-mixed": torch.bfloat16,
+    "16-mixed": torch.float16,
+    "bf16-true": torch.bfloat16,
+    "16-true": torch.float16,
+    "64-true": torch.float64,
+}
+_SHORT_NAMES = {"None": "32-true", "32": "32-true", "64": "64-true", "16": "16-mixed", "bf16": "bf16-mixed"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Machine:
+    gpu: Literal["cuda", "mps"] | None = None
+    gpu_count: int = 0
+    gpu_bf16: bool = False  # native; emulated bf16 is several times slower than float32
+    cpu_bf16: bool = False
+    nccl: bool = False  # Windows has none
+
+
+@cache
+def this_machine() -> Machine:
+    """This initialises CUDA, after which a notebook cannot fork. So only the commands and ``load`` call it."""
+    cpu_bf16 = torch.cpu._is_avx512_bf16_supported()
+    if torch.cuda.is_available():
+        return Machine(
+            gpu="cuda",
+            gpu_count=torch.cuda.device_count(),
+            gpu_bf16=torch.cuda.is_bf16_supported(including_emulation=False),
+            cpu_bf16=cpu_bf16,
+            nccl=torch.distributed.is_available() and torch.distributed.is_nccl_available(),
+        )
+    if torch.backends.mps.is_available():
+        return Machine(gpu="mps", gpu_count=1, cpu_bf16=cpu_bf16)
+    return Machine(cpu_bf16=cpu_bf16)
+
+
+def choose_accelerator(machine: Machine, accelerator: str, devices: object, prefix: str, *, is_demo: bool) -> str:
+    """The device type to run on. ``prefix`` is what the command puts before a setting: "trainer." or "--"."""
+    if accelerator not in ("auto", "gpu", "cuda", "mps"):
+        return accelerator
+
+    def setting(name: str, value: object) -> str:
+        return f"{prefix}{name} {value}" if prefix.startswith("--") else f"{prefix}{name}={value}"
+
+    if accelerator != "auto" and (machine.gpu is None or accelerator not in ("gpu", machine.gpu)):
+        raise InputError(
+            f"{setting('accelerator', accelerator)} needs a GPU, and torch {torch.__version__} finds none of that "
+            f"kind. Check the driver and the build of torch, or set {setting('accelerator', 'cpu')}."
+        )
+    needed = _gpus_needed(devices)
+    if machine.gpu and needed <= machine.gpu_count:
+        return machine.gpu
+    if machine.gpu is None:
+        if is_demo and needed > 1:
+            log.info("This machine has no GPU, so the demo runs on %d CPU processes.", needed)
+        return "cpu"
+
+    shortage = f"{setting('devices', devices)} needs {needed} GPUs, and this machine has {machine.gpu_count}."
+    fewer = setting("devices", machine.gpu_count)
+    if accelerator == "auto" and isinstance(devices, int) and (is_demo or machine.gpu == "mps"):
+        log.warning("%s This runs on %d CPU processes instead; %s uses the GPU.", shortage, needed, fewer)
+        return "cpu"
+    raise InputError(f"{shortage} Set {fewer}, or {setting('accelerator', 'cpu')} for CPU processes.")
+
+
+def _gpus_needed(devices: object) -> int:
+    """Lightning takes a count, or the GPUs' numbers as a list or as "0,1"."""
+    numbers = [int(number) for number in re.findall(r"-?\d+", str(devices))]
+    is_list = isinstance(devices, list) or "," in str(devices)
+    return max(numbers, default=0) + is_list
+
+
+def choose_device(machine: Machine, name: str | torch.device) -> torch.device:
+    """One device, by torch's name for it. "auto" is the GPU if there is one."""
+    try:
+        device = torch.device((machine.gpu or "cpu") if name == "auto" else name)
+    except RuntimeError:
+        raise InputError(f"There is no device {name!r}. Choose from: auto, cpu, cuda, cuda:N, mps.") from None
+    if device.type in ("cuda", "mps") and (device.type != machine.gpu or (device.index or 0) >= machine.gpu_count):
+        raise InputError(f"torch {torch.__version__} finds no device {device} on this machine. Set device='auto'.")
+    return device
+
+
+def choose_precision(machine: Machine, device_type: str, precision: object, *, allow_fp16: bool) -> str:
+    """Lightning's full name for a precision. "auto" is the fastest one that the device has."""
+    if precision != "auto":
+        return _SHORT_NAMES.get(str(precision), str(precision))
+    if device_type == "cpu" and machine.cpu_bf16:
+        return "bf16-mixed"
+    if device_type == "cuda" and machine.gpu_bf16:
+        return "bf16-mixed"
+    return "16-mixed" if device_type == "cuda" and allow_fp16 else "32-true"
+
+
+def check_precision(precision: str, device_type: str, *, takes_fp16: bool, training: bool) -> None:
+    if precision.startswith("transformer-engine"):
+        raise InputError(
+            f"The precision {precision} replaces a model's layers with its own, which lit_s2s cannot save or load. "
+            "Set the precision to bf16-mixed."
+        )
+    if precision not in PRECISIONS:
+        raise InputError(f"There is no precision {precision!r}. {suggest(precision, ['auto', *PRECISIONS])}")
+    if precision.startswith("16") and not takes_fp16:
+        raise InputError("T5 and mT5 overflow in fp16. Set the precision to bf16-mixed, or to 32-true.")
+    if precision == "16-true" and training:
+        raise InputError("In 16-true, AdamW's state underflows and training diverges. Set the precision to 16-mixed.")
+    if precision == "64-true" and device_type == "mps":
+        raise InputError("Apple's GPU has no float64. Set the precision to 32-true, or run on the CPU.")
+
+
+def choose_backend(machine: Machine, device_type: str) -> Literal["nccl", "gloo"]:
+    return "nccl" if device_type == "cuda" and machine.nccl else "gloo"
+
+
+def has_fused_optimizer(device_type: str, precision: str) -> bool:
+    """On Apple's GPU, the fused step of older torch releases ignores the loss scale and has no bf16."""
+    return device_type in ("cpu", "cuda") or (device_type == "mps" and precision in ("32-true", "bf16-mixed"))
+
+
+def has_fused_attention_dropout(device_type: str) -> bool:
+    """With dropout, torch's attention falls back to a slow path on a CPU, and can raise on Apple's GPU."""
+    return device_type not in ("cpu", "mps")
+
+
+def disable_cudnn_attention() -> None:
+    """For the whole process. cuDNN builds a plan for each new shape, and nearly every batch of text has one."""
+    torch.backends.cuda.enable_cudnn_sdp(False)
+
+
+def steps_between_signal_checks(device_type: str, ranks: int) -> int:
+    """Ranks agree on a signal by exchanging a number. To read it, the host must wait for the GPU."""
+    return 10 if ranks > 1 and device_type != "cpu" else 1
