@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test faults lint
+.PHONY: install demo test faults gpu-check lint
 
 install: .venv/installed
 
@@ -13,6 +13,10 @@ test: install
 
 faults: install
 	$(BIN)/python tests/kill_at_random.py
+
+gpu-check: install
+	@$(BIN)/python -c "import sys, lit_s2s.hardware as h; sys.exit(0 if h.this_machine().gpu else 'torch finds no GPU.')"
+	$(BIN)/pytest -q -m gpu tests/test_gpu.py; tests=$$?; $(BIN)/python -m benchmarks --generated --work 5 && exit $$tests
 
 lint: install
 	$(BIN)/ruff check .

@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -12,40 +11,55 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from benchmarks.cases import CASES, Case
-from benchmarks.results import plot, table
+from benchmarks.results import describe_machine, plot, table
 
 ROOT = Path(__file__).parents[1]
-PEERS = ("bert4torch==0.4.9.post2", "torch4keras==0.2.1.post2", "bert-seq2seq==2.3.6", "pytorch-crf==0.7.2")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder that holds people_daily, csl_title_3k and classical_novels")
-    parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES), metavar="CASE", help=", ".join(CASES))
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("data", nargs="?", type=Path, help="holds people_daily, csl_title_3k and classical_novels")
+    source.add_argument("--generated", action="store_true", help="offline, on random weights and generated text")
+    parser.add_argument("--only", nargs="+", choices=CASES, metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--work", type=int, default=1, help="times as much in each round; on a GPU, try 50")
     parser.add_argument("--output", type=Path, default=ROOT / "runs" / "benchmarks", help="its results add up")
     options = parser.parse_args()
+    if options.generated:
+        _run_generated(options)
+        return
+
     output = options.output.resolve()
     output.mkdir(parents=True, exist_ok=True)
-    if not (output / "peers").is_dir():  # with no dependencies, so that all contenders run on the same torch
-        install = ["-m", "pip", "install", "--quiet", "--no-deps", "--target", str(output / "peers"), *PEERS]
-        subprocess.run([sys.executable, *install], check=True)
-
     saved = output / "results.json"
     results = json.loads(saved.read_text(encoding="utf-8")) if saved.exists() else {}
-    for name in options.only:
+    for name in options.only or CASES:
         case = CASES[name]
         if case.recipe and not (output / case.recipe / "metrics.json").exists():
             recipe = [f"experiment={case.recipe}", f"data_dir={options.data}", f"output_dir={output / case.recipe}"]
             subprocess.run([sys.executable, str(ROOT / "train.py"), *recipe, "resume=true"], check=True)
-        results[name] = measure(case, options.data.resolve(), output, options.rounds, options.work)
+        results[name] = measure(case, options.data.resolve(), output, options.rounds, options.work, profiles=True)
         saved.write_text(json.dumps(results, indent=2), encoding="utf-8")
-    print(f"{platform.platform()}, {os.cpu_count()} cores\n\n{table(results)}")
+    print(f"{describe_machine()}\n\n{table(results)}")
     plot(results, output / "speed.svg")
 
 
-def measure(case: Case, data: Path, output: Path, rounds: int, work: int) -> dict[str, Any]:
+def _run_generated(options: argparse.Namespace) -> None:
+    os.environ["HF_HUB_OFFLINE"] = os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
+    from benchmarks.generated import write_all
+
+    names = options.only or [name for name in CASES if name != "scaling"]  # which times reading and writing
+    with TemporaryDirectory() as scratch:
+        write_all(folder := Path(scratch))
+        results = {
+            name: measure(CASES[name], folder / "data", folder, options.rounds, options.work, profiles=False)
+            for name in names
+        }
+    print(f"{describe_machine()}; random weights and generated text\n\n{table(results)}")
+
+
+def measure(case: Case, data: Path, output: Path, rounds: int, work: int, *, profiles: bool) -> dict[str, Any]:
     """Each contender has its own process, for its own peak memory. Only one is ever awake."""
     workers: dict[str, subprocess.Popen[str]] = {}
 
@@ -53,16 +67,16 @@ def measure(case: Case, data: Path, output: Path, rounds: int, work: int) -> dic
         if order:
             print(order, file=workers[name].stdin, flush=True)
         if not (line := workers[name].stdout.readline()):  # type: ignore[union-attr]
-            sys.exit(f"{name} has failed; see {output / 'log.txt'}")
+            sys.exit(f"{(output / 'log.txt').read_text(errors='replace')[-3000:]}\n{case.title}: {name} has failed.")
         return json.loads(line)
 
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(output / "peers"), str(ROOT)])}
+    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
     with (output / "log.txt").open("a") as log, TemporaryDirectory(dir=output) as environment["TMPDIR"]:
         try:
             for name, function in case.contenders.items():
                 command = [sys.executable, "-m", "benchmarks.worker", function, str(data), str(output), str(work)]
                 pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
-                workers[name] = subprocess.Popen(command, env=environment, text=True, **pipes)
+                workers[name] = subprocess.Popen(command, cwd=output, env=environment, text=True, **pipes)
             for name in workers:
                 reply(name)  # it has loaded and warmed up
             found: dict[str, list[dict[str, Any]]] = {name: [] for name in workers}
@@ -71,7 +85,8 @@ def measure(case: Case, data: Path, output: Path, rounds: int, work: int) -> dic
                     found[name].append(reply(name, "work"))
                     print(case.title, name, found[name][-1], file=sys.stderr)
             results = {name: _summary(rows) for name, rows in found.items()}
-            for name in {a for a, b, aim in case.targets if results[a]["rate"] < aim * results[b]["rate"]}:
+            misses = {a for a, b, aim in case.targets if results[a]["rate"] < aim * results[b]["rate"]}
+            for name in misses if profiles else ():
                 results[name]["profile"] = reply(name, "profile")
         finally:
             for worker in workers.values():

@@ -1,5 +1,7 @@
 """The table and the plot."""
 
+import os
+import platform
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,17 @@ def _rate(result: dict[str, Any]) -> str:
     return f"{result['rate']:,.0f}" if result["rate"] >= 100 else f"{result['rate']:.3g}"
 
 
+def describe_machine() -> str:
+    import torch
+
+    from lit_s2s import hardware
+
+    machine = hardware.this_machine()
+    device = torch.cuda.get_device_name() if machine.gpu == "cuda" else machine.gpu or "no GPU"
+    precision = hardware.choose_precision(machine, machine.gpu or "cpu", "auto", allow_fp16=False)
+    return f"{platform.platform()}, {os.cpu_count()} cores, {device}, torch {torch.__version__}, {precision}"
+
+
 def table(results: dict[str, Any]) -> str:
     lines = [
         "| Work | Against | Ours | Theirs | Ratio (range of rounds) | Aim | Peak GiB, ours / theirs |",
@@ -30,10 +43,14 @@ def table(results: dict[str, Any]) -> str:
     if ner := results.get("ner"):
         share = ner["lit_s2s"]["rate"] / ner[LIMIT]["rate"]
         lines.append(f"\nNER training reaches {share:.0%} of the {_rate(ner[LIMIT])} tokens/s of its {LIMIT}.")
-    lines += ["", "| Short of its aim | Where our time goes |", "| --- | --- |"]
-    for name, contenders in results.items():
-        for profile in (list(result["profile"].items()) for result in contenders.values() if "profile" in result):
-            lines.append(f"| {CASES[name].title} | {', '.join(f'{what} {share:.0%}' for what, share in profile[:5])} |")
+    profiles = [
+        f"| {CASES[name].title} | {', '.join(f'{what} {x:.0%}' for what, x in list(result['profile'].items())[:5])} |"
+        for name, contenders in results.items()
+        for result in contenders.values()
+        if "profile" in result
+    ]
+    if profiles:
+        lines += ["", "| Short of its aim | Where our time goes |", "| --- | --- |", *profiles]
     return "\n".join(lines)
 
 

@@ -4,7 +4,6 @@ import json
 import os
 import pkgutil
 import re
-import resource
 import sys
 import time
 from collections import Counter
@@ -24,19 +23,16 @@ class Bench:
 
     @property
     def device(self) -> str:
-        import torch
+        from lit_s2s import hardware
 
-        return "cuda" if torch.cuda.is_available() else "cpu"
+        return hardware.this_machine().gpu or "cpu"
 
     @property
     def precision(self) -> str:
         """bf16 where the hardware has it, for lit_s2s and the tuned peers alike."""
-        import torch
+        from lit_s2s import hardware
 
-        has_bf16 = (
-            torch.cuda.is_bf16_supported(False) if self.device == "cuda" else torch.cpu._is_avx512_bf16_supported()
-        )
-        return "bf16-mixed" if has_bf16 else "32-true"
+        return hardware.choose_precision(hardware.this_machine(), self.device, "auto", allow_fp16=False)
 
     def autocast(self) -> Any:
         import torch
@@ -47,10 +43,14 @@ class Bench:
         """Report the work done since the last lap, and sleep until the next round."""
         import torch
 
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        if self.device != "cpu":
+            torch.accelerator.synchronize()
         if self.device == "cuda":
-            torch.cuda.synchronize()
             peak = torch.cuda.max_memory_allocated()
+        else:
+            import resource  # which Windows lacks
+
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
         seconds = time.perf_counter() - self._began
         result = self._shares(seconds) if self._profiler else {"rate": units / seconds, "gib": peak / 2**30}
         print(json.dumps(result), file=self._replies, flush=True)

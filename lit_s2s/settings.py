@@ -56,7 +56,7 @@ def _mismatch(value: Any, annotation: Any) -> str | None:
         expected = [_mismatch(value, option) for option in arguments]
         return None if None in expected else " or ".join(dict.fromkeys(map(str, expected)))
     if origin is Literal:
-        return None if value in arguments else " or ".join(map(str, arguments))
+        return None if value in arguments else " or ".join("false" if x is False else str(x) for x in arguments)
     kind = origin or annotation
     if kind is os.PathLike:
         return None if isinstance(value, str | os.PathLike) else "a path"

@@ -6,11 +6,35 @@ import pytest
 import torch
 from hypothesis import settings
 
+from lit_s2s import hardware
+
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["OMP_NUM_THREADS"] = "1"  # the models are tiny, and the tests run side by side
 torch.set_num_threads(1)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    if config.option.markexpr != "gpu":  # from this process and from those that the tests start
+        os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not (item.config.option.markexpr == "gpu" and hardware.this_machine().gpu):
+        pytest.skip("needs a GPU; make gpu-check runs it")
+
+
+@pytest.fixture(autouse=True)
+def machine(request, monkeypatch):
+    """Tests run on a CPU with no bf16, whatever the host has. Call this to describe another machine."""
+
+    def describe(**features):
+        monkeypatch.setattr(hardware, "this_machine", lambda: hardware.Machine(**features))
+
+    if not request.node.get_closest_marker("gpu"):
+        describe()
+    return describe
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -4,13 +4,16 @@ import os
 import sys
 from contextlib import suppress
 from pathlib import Path
+from unittest.mock import Mock
 
+import pytest
 import torch
 from helpers import DOCUMENTS, PAIRS, VARIANTS, At, Gradients, new_run, terminate, trainer, variant
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 
 from lit_s2s import NerModule, Seq2SeqModule, ShardedStrategy, TextDataModule
-from lit_s2s.errors import Stopped
+from lit_s2s.errors import InputError, Stopped
+from lit_s2s.tasks.ranks import from_all_ranks
 
 
 def run(devices, folder, base):
@@ -36,6 +39,22 @@ def run(devices, folder, base):
         sharding = {"strategy": ShardedStrategy()} if devices > 1 else {}
         results[f"{name} under FSDP"] = train(task, records, records[:5], gradient_clip_val=1.0, **sharding)
         assert devices == 1 or task.backbone.word_vectors.to_local().shape[0] < len(task.backbone.word_vectors)
+        if name in ("unilm-bert", "crf", "seq2seq-t5"):  # three batches, so one rank has a filler
+            data = TextDataModule(test=records[:3], predict=records[:3], eval_batch_size=1)
+            task.trainer.test(task, data, verbose=False)
+            predicted = sum(from_all_ranks(sum(map(len, task.trainer.predict(task, data)))))
+            results[f"{name} tested after FSDP"] = {"scores": task.scores, "predicted": predicted}
+    if devices == 2:
+        with pytest.raises(InputError, match="on every rank"):
+            task.predict(records)
+
+    task, records = variant("mlm")
+    task.block_example = counted = Mock(wraps=task.block_example)
+    data = TextDataModule(records * 9, records, batch_size=6)
+    data.prepare(task, ["train", "val"])
+    counted.reset_mock()
+    trainer(devices=devices, limit_val_batches=0, max_steps=4).fit(task, data)
+    assert counted.call_count == 4 * 6 // devices  # each rank masks only its own blocks
 
     # One run that changes its strategy, and then its accumulation, each time that it is stopped.
     for stop, settings in ((3, {}), (5, {"strategy": "fsdp"}), (None, {"accumulate_grad_batches": 2})):

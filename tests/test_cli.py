@@ -227,8 +227,10 @@ def test_every_config_composes_and_makes_its_task(choice):
     assert config["data"]["train"] or not config["model"]["pretrained"]
 
 
+@pytest.mark.parametrize(("has_bf16", "precision"), [(False, "32-true"), (True, "bf16-mixed")])
 @pytest.mark.parametrize("task", ["seq2seq", "ner", "mlm", "clm", "span_corruption", "classify", "relation"])
-def test_the_demo_says_what_it_is_and_what_comes_next(cli, tmp_path, task):
+def test_the_demo_trains_at_the_defaults_and_says_what_comes_next(cli, tmp_path, machine, task, has_bf16, precision):
+    machine(cpu_bf16=has_bf16)
     done = cli(
         "train",
         f"task={task}",
@@ -237,7 +239,9 @@ def test_the_demo_says_what_it_is_and_what_comes_next(cli, tmp_path, task):
         "optim.lr=1e-4",
         "output_dir=demo",
     )
+    assert done.status == 0, done.err
     assert done.err.startswith("Demo: no data was named")
+    assert f"1 x cpu, {precision}." in done.err
     assert done.out.count(" -> ") >= 5
     assert f"lit-s2s train task={task} data.train=FILE" in done.out
     config = yaml.safe_load((tmp_path / "demo" / "config.yaml").read_text(encoding="utf-8"))

@@ -110,7 +110,9 @@ def test_a_launcher_needs_a_named_folder_and_no_sweep(cli, monkeypatch):
 def test_a_notebook_gets_its_trained_model_back(tmp_path):
     script = (
         "from helpers import *; task, records = variant('crf', optim={'lr': 0.01}); "
-        "fit(task, records, devices=2, strategy='ddp_notebook').save('model'); print(task.scores['loss'])"
+        "fit(task, records, devices=2, strategy='ddp_notebook').save('model'); print(task.scores['loss']); "
+        "data = lit_s2s.TextDataModule(test=records[:3]); "
+        "trainer(devices=2, strategy='ddp_notebook').test(task, data, verbose=False); assert task.scores['count'] == 3"
     )
     done = python("-c", script, cwd=tmp_path)
     assert done.status == 0, done.err

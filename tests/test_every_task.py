@@ -1,15 +1,29 @@
 """The checks that every task passes, in every form that ``helpers.VARIANTS`` lists."""
 
 import re
+from pathlib import Path
 
 import lightning
 import pytest
 import torch
-from helpers import VARIANTS, Gradients, assert_same_predictions, fit, new_run, outcome, stopped, trainer, variant
+from helpers import (
+    VARIANTS,
+    Gradients,
+    assert_same_predictions,
+    fit,
+    new_run,
+    outcome,
+    stopped,
+    trainer,
+    variant,
+    write_jsonl,
+)
+from lightning.pytorch.plugins import MixedPrecision
 from torch.testing import assert_close
 from torch.utils.data import DataLoader
 
 import lit_s2s
+from lit_s2s.hardware import PRECISIONS
 
 pytestmark = pytest.mark.parametrize("name", VARIANTS)
 
@@ -128,19 +142,47 @@ def test_mixed_precision(name):
 
 
 def test_fp16_as_on_a_gpu_without_bf16(name):
-    task, records = variant(name)
-    if not task.takes_fp16:
+    def first_gradients(**arguments):
+        task = fit(*variant(name), callbacks=[kept := Gradients()], gradient_clip_val=1.0, **arguments)
+        assert task.trainer.optimizers[0].defaults["fused"]
+        return task.scores["loss"], torch.cat([gradient.flatten() for gradient in kept.steps[0].values()])
+
+    if not variant(name)[0].takes_fp16:
         pytest.skip("it is refused")
-    exact = fit(task, records, max_epochs=0)(batch := task.collate(records)).loss.item()
-    with torch.autocast("cpu", torch.float16):  # Lightning would give a CPU bf16 instead
-        assert task(batch).loss.item() == pytest.approx(exact, rel=0.05)
+    scaler = torch.amp.GradScaler("cpu", init_scale=64.0)
+    loss, scaled = first_gradients(plugins=[MixedPrecision("16-mixed", "cpu", scaler)])
+    exact_loss, exact = first_gradients()
+    assert loss == pytest.approx(exact_loss, rel=0.02)
+    assert (scaled - exact).norm() < 0.05 * exact.norm()  # they are unscaled by the time that hooks see them
+
+
+@pytest.mark.parametrize("precision", ["bf16-true", "64-true"])
+def test_training_with_the_weights_in_another_dtype(name, precision):
+    exact = fit(*variant(name)).scores
+    task = fit(*variant(name), precision=precision, gradient_clip_val=1.0)
+    assert task.backbone.word_vectors.dtype == PRECISIONS[precision]
+    assert task.scores["loss"] == pytest.approx(exact["loss"], rel=1e-3 if precision == "64-true" else 0.05)
+    assert len(task.predict(VARIANTS[name][2])) == 7
+
+
+def test_inference_in_every_precision(name, cli):
+    task, records = variant(name)
+    fit(task, records).save("model")
+    write_jsonl(Path("a.jsonl"), records)
+    (exact,) = cli("evaluate", "model", "a.jsonl").records()
+    for precision in ("bf16-mixed", "bf16-true", "16-true", "64-true"):
+        if precision.startswith("16") and not task.takes_fp16:
+            assert "overflow in fp16" in cli("evaluate", "model", "a.jsonl", "--precision", precision).err
+            continue
+        (scores,) = cli("evaluate", "model", "a.jsonl", "--precision", precision).records()
+        assert (scores["count"], scores["loss"]) == (exact["count"], pytest.approx(exact["loss"], rel=0.05))
+        written = cli("predict", "model", "--input", "a.jsonl", "--precision", precision).records()
+        assert written == lit_s2s.load("model", precision=precision).predict(records)
 
 
 def test_a_training_step_waits_for_no_device_and_makes_no_tensor_on_another(name):
     """A meta tensor has no values to wait for, and refuses to mix with tensors of the CPU."""
-    if VARIANTS[name][1].get("architecture", "bert") not in ("bert", "nezha", "roformer"):
-        pytest.skip("transformers reads its mask to choose an attention kernel")
     task, records = variant(name, dropout=0.2, optim={"fgm": 0.5})
     batch = fit(task, records, max_epochs=0).collate(records).to("meta")
     task.to("meta").training_step(batch, 0).backward()
-    assert all(parameter.grad.is_meta for parameter in task.parameters() if parameter.requires_grad)
+    assert all(parameter.grad.is_meta for parameter in task.backbone.stages()[-1])

@@ -12,8 +12,10 @@ from lit_s2s.cli.main import lightning
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
 
+@pytest.mark.parametrize("has_bf16", [False, True])
 @pytest.mark.parametrize("name", ["unilm-nezha", "crf", "mlm", "clm", "spans-mt5", "classify", "relation"])
-def test_the_same_settings_give_the_weights_that_hydra_gives(cli, tmp_path, name):
+def test_the_same_settings_give_the_weights_that_hydra_gives(cli, tmp_path, machine, name, has_bf16):
+    machine(cpu_bf16=has_bf16)
     module, own, records = VARIANTS[name]
     write_jsonl(tmp_path / "a.jsonl", records)
     architecture = own.get("architecture", "bert")
@@ -35,7 +37,7 @@ def test_the_same_settings_give_the_weights_that_hydra_gives(cli, tmp_path, name
     assert_close(ours, theirs, atol=0, rtol=0)
     assert_close(lit_s2s.load(last.parents[1] / "model").state_dict(), module.load_from_checkpoint(last).state_dict())
 
-    if name in ("crf", "unilm-nezha"):
+    if name in ("crf", "unilm-nezha") and not has_bf16:  # the other subcommands run in float32
         predictions = run("predict", "--ckpt_path", last, "--data.predict", "a.jsonl").records()
         assert_same_predictions(predictions, lit_s2s.load(last).predict(records))
         assert run("validate", "--config", "fit.yaml", "--ckpt_path", last).out.split()[:5] == done.out.split()[:5]

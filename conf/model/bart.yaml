@@ -1,7 +1,7 @@
 # @package _global_
 model:
   architecture: bart
-  pretrained: fnlp/bart-base-chinese
+  pretrained: OpenMOSS-Team/bart-base-chinese
 
 demo:
   model:

@@ -100,7 +100,7 @@ class Cli(LightningCLI):
             read_checkpoint(Path(path))
         elif path:  # labels and vocabulary are the checkpoint's
             given = self.model
-            self.model, _ = open_saved(path, given.tokenizer_settings.pre_tokenize if given else None)
+            self.model, _ = open_saved(path, (given and given.tokenizer_settings.pre_tokenize) or None)
             if decode := given and self.config[self.subcommand].model.init_args.get("decode"):
                 self.model.set_predict_options(decode)
         elif self.model is None:

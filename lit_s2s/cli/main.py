@@ -140,7 +140,9 @@ def _add_tokenizer(subparsers: Any) -> list[argparse.ArgumentParser]:
 
 
 def _add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a model folder, a run's folder or a checkpoint")
+    parser.add_argument(
+        "model", metavar="MODEL", help="a model folder, a run's folder, a checkpoint, or a fine-tuned model's hub id"
+    )
     parser.add_argument(
         "--accelerator", choices=["auto", "cpu", "gpu"], default="auto", help="by default, the GPU if there is one"
     )

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -15,6 +16,8 @@ from lit_s2s.data.files import DataFile
 from lit_s2s.data.record import Format, Request, Row
 from lit_s2s.data.tables import Cells, find_header, table_rows
 from lit_s2s.errors import InputError
+
+_FORMULA = re.compile(rb"[<:]f[ >]")
 
 
 @contextmanager
@@ -52,7 +55,26 @@ def _read_workbook(file: DataFile, request: Request) -> Iterator[Row]:
         request.notices.add(f"sheets left out, as the data is on {sheet.title}", file.at(), len(samples) - 1)
         width = max(len(cells) for _, cells in samples[sheet])
         rows = ((line, cells + [""] * (width - len(cells))) for line, cells in _cells(file, sheet))
+        _count_unsaved_formulas(file, content, sheet, request)
         yield from table_rows(file, rows, request)
+
+
+def _count_unsaved_formulas(file: DataFile, content: io.BytesIO, sheet: Any, request: Request) -> None:
+    """A script that writes a formula saves no value for it. openpyxl shows the formula or the value, never both."""
+    from openpyxl import load_workbook
+
+    with _refusing(file, "Excel workbook"), warnings.catch_warnings(action="ignore"):
+        archive = zipfile.ZipFile(content)
+        if not any(_FORMULA.search(archive.read(name)) for name in archive.namelist() if "worksheets/" in name):
+            return
+        formulas = load_workbook(content, read_only=True)[sheet.title]
+        formulas.reset_dimensions()
+        for line, rows in enumerate(zip(formulas.iter_rows(), sheet.iter_rows(), strict=True), 1):
+            count = sum(
+                a.data_type == "f" and b.data_type == "n" and b.value is None for a, b in zip(*rows, strict=True)
+            )
+            notice = "formulas with no saved value, read as empty (open the workbook in Excel and save it)"
+            request.notices.add(notice, file.at(line), count)
 
 
 def _has_known_header(sample: list[Cells], request: Request) -> bool:

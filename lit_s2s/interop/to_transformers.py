@@ -8,7 +8,7 @@ from lit_s2s.interop.encoders import save_encoder
 from lit_s2s.interop.tokenizer_files import write_tokenizer
 from lit_s2s.nn.generators import Generator
 from lit_s2s.storage.atomic import replacing
-from lit_s2s.storage.backbones import decoder_opening, token_settings
+from lit_s2s.storage.special_ids import decoder_opening, special_ids
 from lit_s2s.tasks.generation import GeneratingModule
 from lit_s2s.tasks.loading import Task
 
@@ -27,15 +27,15 @@ def _save_generator(task: GeneratingModule[Any], backbone: Generator, folder: Pa
     from transformers import GenerationConfig
 
     model, tokenizer = backbone.model, task.tokenizer
-    opening = decoder_opening(tokenizer, backbone.architecture) if model.config.is_encoder_decoder else []
+    opening = decoder_opening(tokenizer, backbone) if model.config.is_encoder_decoder else []
     allowed = {tokenizer.end, *opening[1:], *(tokenizer.sentinels if task.generates_sentinels else ())}
     decode = task.decode
     settings: dict[str, Any] = {
-        **token_settings(tokenizer, backbone.architecture),
+        **special_ids(tokenizer, backbone.architecture, *opening[:1]),
         "forced_bos_token_id": opening[1] if opening[1:] else None,
         "suppress_tokens": [token for token in task.not_text().nonzero()[:, 0].tolist() if token not in allowed],
         "max_new_tokens": task.longest_output() + len(opening[1:]),
-        "min_new_tokens": decode.min_length or None,
+        "min_new_tokens": decode.min_length + len(opening[1:]) if decode.min_length else None,
         "repetition_penalty": decode.repetition_penalty,
         "no_repeat_ngram_size": decode.no_repeat_ngram,
     }

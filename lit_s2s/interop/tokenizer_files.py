@@ -26,7 +26,15 @@ def write_tokenizer(task: Task, folder: Path) -> None:
         key: name for role, name in tokenizer.specials.items() for key in (THEIR_NAMES[role], f"{role}_token")
     }
     settings["tokenizer_class"] = "PreTrainedTokenizerFast"
+    settings["model_max_length"] = task.input_limit
     settings["model_input_names"] = ["input_ids", *["token_type_ids"] * segment, "attention_mask"]
     (folder / "tokenizer_config.json").write_text(json.dumps(settings, indent=2) + "\n", encoding="utf-8")
     if tokenizer.splitter:
-        log.warning("The exported tokenizer does not split words with %s. Do that before it.", tokenizer.splitter.name)
+        log.warning(
+            "The exported tokenizer does not split words with %s, so alone it gives other ids than the model was "
+            "trained on. Split the text first; look each word up in the vocabulary, and tokenize only those that it "
+            "lacks. docs/moving.md has the code.",
+            tokenizer.splitter.name,
+        )
+        if words := tokenizer.splitter.user_words:
+            (folder / "user_dict.txt").write_text("\n".join(words) + "\n", encoding="utf-8")

@@ -48,6 +48,11 @@ class EncoderConfig:
         """A checkpoint's settings, less those of other tools, under the user's, of which each must be known."""
         if stored.get("position_embedding_type", "absolute").startswith("relative_key"):
             raise InputError("This checkpoint has learned relative positions, which we lack. Choose another.")
+        if stored.get("use_bias") is False or stored.get("norm_type", "layer_norm") != "layer_norm":
+            raise InputError(
+                "This checkpoint has no biases or another kind of norm, as RoFormer v2 does, and is not supported. "
+                "Choose another, such as model=roformer."
+            )
         known = {field.name for field in fields(cls)}
         values = {name: value for name, value in stored.items() if name in known and value is not None}
         return build(cls, {"positions": POSITIONS_OF[architecture], **values, **overrides}, "model.config")

@@ -1,18 +1,22 @@
 """Models from transformers behind the interface of our encoder. They see a batch as its few padded blocks."""
 
+import logging
+import pickle
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
+from lit_s2s import hub
 from lit_s2s.errors import InputError
 from lit_s2s.nn.attention import as_bias
 from lit_s2s.nn.kernels import Dropout
 from lit_s2s.nn.packing import Block, Packed, Tokens, pack
-from lit_s2s.nn.weights import mix_rows
+from lit_s2s.nn.weights import mix_rows, no_weights
 from lit_s2s.settings import check_names
 
 _NAMES_CODE = re.compile("^_|_implementation|^auto_map$")  # settings through which a config could fetch and run code
@@ -128,15 +132,20 @@ class TransformersModel(nn.Module):
         return {name: value for name, value in self.model.config.to_dict().items() if not name.startswith("_")}
 
 
+def is_saved_config(settings: Mapping[str, Any]) -> bool:
+    """Whether these are a whole config, with whatever its publisher added, and not a user's few changes."""
+    return "transformers_version" in settings
+
+
 def merged_settings(architecture: str, stored: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
     """A checkpoint's settings under the user's, which may use a model's own names or the common ones."""
     from transformers import CONFIG_MAPPING
 
     default = CONFIG_MAPPING[architecture]()
-    if "transformers_version" not in overrides:  # which marks a whole saved config, with whatever its publisher added
-        check_names(overrides, [*default.to_dict(), *default.attribute_map, *stored], "model.config")
-        if name := next((name for name in overrides if name.endswith("_token_id")), None):
-            raise InputError(f"model.config.{name} comes from the tokenizer. Leave it out.")
+    if not is_saved_config(overrides):
+        check_names(
+            overrides, [*default.to_dict(), *default.attribute_map, *stored, "decoder_start_token_id"], "model.config"
+        )
     return {default.attribute_map.get(name, name): value for name, value in [*stored.items(), *overrides.items()]}
 
 
@@ -155,15 +164,36 @@ def _layers(module: nn.Module) -> Iterator[nn.Module]:
         yield from child if isinstance(child, nn.ModuleList) else _layers(child)
 
 
+@contextmanager
+def _no_loading_report() -> Iterator[None]:
+    """transformers warns of heads that we drop and of weights that we untie. ``_load`` checks what matters."""
+    logger = logging.getLogger("transformers.modeling_utils")
+
+    def is_error(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.ERROR
+
+    logger.addFilter(is_error)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_error)
+
+
 def _load(auto_class: Any, config: Any, folder: Path) -> Any:
     from safetensors import SafetensorError
 
     try:
-        model, report = auto_class.from_pretrained(
-            folder, config=config, dtype="float32", output_loading_info=True, ignore_mismatched_sizes=True
-        )
-    except (OSError, SafetensorError) as error:
-        raise InputError(f"the weights cannot be read ({error}). Fetch them again.", folder) from None
+        with _no_loading_report():
+            model, report = auto_class.from_pretrained(
+                folder, config=config, dtype="float32", output_loading_info=True, ignore_mismatched_sizes=True
+            )
+    except (OSError, SafetensorError, pickle.UnpicklingError, EOFError) as error:
+        files = sorted([*folder.glob("*.safetensors"), *folder.glob("*.bin")])
+        hub.refuse_lfs_pointers(*files)
+        if not files:
+            raise no_weights(folder) from None
+        cause = "they hold objects other than tensors" if isinstance(error, pickle.UnpicklingError) else error
+        raise InputError(f"the weights cannot be read ({cause}). Fetch them again.", folder) from None
     faulty = [*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])]
     if faulty := sorted(name for name in faulty if not name.startswith("pooler.")):
         raise InputError(

@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from lit_s2s.errors import InputError
 from lit_s2s.nn.attention import as_bias
-from lit_s2s.nn.foreign import TAKES_4D_MASK, TransformersModel
+from lit_s2s.nn.foreign import TransformersModel
 from lit_s2s.nn.lm_loss import OutputLayer
 from lit_s2s.nn.packing import Packed, Tokens, concatenate
 

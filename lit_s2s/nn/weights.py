@@ -29,6 +29,7 @@ _ORIGINS = {
     "lm_head.words": ["cls.predictions.decoder"],
 }
 _GROWING = re.compile(r"(words|segments|positions)\.weight$|lm_head\.bias$")
+_RECOMPUTED = re.compile("position_ids|token_type_ids|relative_positions|embed_positions")  # tables that we compute
 
 
 class Weights:
@@ -57,6 +58,17 @@ class Weights:
                 )
         return torch.cat([self.tensors[origin] for origin in origins]) if origins[1:] else self.tensors[origins[0]]
 
+    def unknown_encoder_tensors(self) -> list[str]:
+        """Those of a published encoder that none of ours is made of."""
+        known = tuple(f"{origin}." for origins in _ORIGINS.values() for origin in origins)
+        return [
+            name
+            for name in self.tensors
+            if name.startswith(("embeddings.", "encoder.", "crf."))
+            and not re.sub(r"\d+", "{}", name).startswith(known)
+            and not _RECOMPUTED.search(name)
+        ]
+
     def has_untied_head(self) -> bool:
         name = "lm_head.words.weight"
         return name in self and not torch.equal(self[name], self["backbone.embeddings.words.weight"])
@@ -81,6 +93,15 @@ class Weights:
 
     def _origins(self, name: str) -> list[str]:
         return [name] if self._is_ours else published_names(name)
+
+
+def no_weights(place: object) -> InputError:
+    return InputError(
+        "there is no model.safetensors or pytorch_model.bin in it. Add the weights, or start from scratch with "
+        "model.pretrained=null. TensorFlow checkpoints cannot be read; the presets model=bert, roberta, wobert, nezha, "
+        "roformer and t5_pegasus are PyTorch copies of the usual ones.",
+        place,
+    )
 
 
 def published_names(name: str) -> list[str]:

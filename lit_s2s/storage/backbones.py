@@ -11,9 +11,10 @@ from lit_s2s.errors import InputError, log
 from lit_s2s.nn.config import EncoderConfig
 from lit_s2s.nn.encoder import Encoder
 from lit_s2s.nn.families import family_of
-from lit_s2s.nn.foreign import TransformersModel, merged_settings
+from lit_s2s.nn.foreign import TransformersModel, is_saved_config, merged_settings
 from lit_s2s.nn.generators import CausalModel, EncoderDecoderModel
 from lit_s2s.storage.pretrained import Pretrained
+from lit_s2s.storage.special_ids import START, differing_ids, special_ids
 from lit_s2s.tokenization.tokenizer import Tokenizer
 
 Backbone = Encoder | TransformersModel
@@ -34,42 +35,30 @@ def build_backbone(
     if family == "bert":
         return _build_ours(source, architecture, stored, overrides, tokens)
 
+    if not is_saved_config(overrides):
+        settable = ("bos_token_id", "eos_token_id", START) if source else ()
+        if name := next((name for name in overrides if name.endswith("_token_id") and name not in settable), None):
+            raise InputError(f"model.config.{name} comes from the tokenizer. Leave it out.")
     settings = merged_settings(architecture, stored if source else {"vocab_size": tokens}, overrides)
     wanted_rows = max(settings.get("vocab_size", 0), tokens)
     settings |= {"vocab_size": stored["vocab_size"]} if "vocab_size" in stored else {}
-    special_ids = token_settings(tokenizer, architecture) if tokenizer else {}
+    start = overrides.get(START, stored.get(START) if source and source.is_ours else None)
+    ids = special_ids(tokenizer, architecture, start) if tokenizer else {}
+    if tokenizer and source and not source.is_ours:
+        for name, published in differing_ids(stored, tokenizer, architecture).items():
+            if name not in overrides:
+                log.warning(
+                    f"The config of {source.name} has {name}={published}, and this takes {ids[name]} from its "
+                    f"tokenizer. To keep the published id, set model.config.{name}={published}."
+                )
     folder = hub.locate(source.name, weights=True) if source and not source.is_ours else None
-    model = _WRAPPERS[family](architecture, settings | ({} if source else special_ids), folder)
+    model = _WRAPPERS[family](architecture, settings | ({} if source else ids), folder)
     if source and source.is_ours:
         source.weights.fill(model, "backbone")
     if wanted_rows > (rows := len(model.word_vectors)):
         model.revise_vocabulary([[row] if row < rows else range(rows) for row in range(wanted_rows)])
-    model.model.config.update(special_ids)
+    model.model.config.update(ids)
     return model
-
-
-def token_settings(tokenizer: Tokenizer, architecture: str) -> dict[str, int | None]:
-    """The special ids of a transformers config. They always come from the tokenizer."""
-    end, pad = tokenizer.end, tokenizer.find_id("pad")
-    # An embedding learns nothing for its padding id, so that must not be the end token.
-    ids = {
-        "bos_token_id": (tokenizer.opening or [end])[0],
-        "eos_token_id": end,
-        "pad_token_id": None if pad == end else pad,
-    }
-    if family_of(architecture) == "encoder_decoder":
-        ids["decoder_start_token_id"] = decoder_opening(tokenizer, architecture)[0]
-    return ids
-
-
-def decoder_opening(tokenizer: Tokenizer, architecture: str) -> list[int]:
-    """What an encoder-decoder's decoder reads before the first token of a target."""
-    if "bart" in architecture:
-        return [tokenizer.end, *tokenizer.opening]
-    if tokenizer.kind == "wordpiece":
-        return tokenizer.opening
-    pad = tokenizer.find_id("pad")
-    return [tokenizer.end if pad is None else pad]
 
 
 def _build_ours(
@@ -84,10 +73,18 @@ def _build_ours(
     config = EncoderConfig.read(architecture, stored, overrides)  # before any weights are fetched
     if source is None:
         return Encoder(config)
-    if source.weights.has_untied_head():
-        config = EncoderConfig.read(architecture, {**stored, "tie_word_embeddings": False}, overrides)
-    encoder = Encoder(config)
-    source.weights.fill(encoder, "backbone")
+    weights = source.weights
+    if weights.has_untied_head():
+        stored = {**stored, "tie_word_embeddings": False}
+    if weights["backbone.embeddings.words.weight"].shape[1] == stored.get("hidden_size") != config.word_size:
+        stored = {**stored, "embedding_size": None}  # NEZHA's configs have ALBERT's 128, which its code ignores
+    encoder = Encoder(EncoderConfig.read(architecture, stored, overrides))
+    weights.fill(encoder, "backbone")
+    if unused := weights.unknown_encoder_tensors():
+        log.warning(
+            f"{source.name} has tensors that {architecture} does not use, such as {unused[0]}, so its outputs will "
+            "differ from its publisher's. Check the model_type in its config.json."
+        )
     return encoder
 
 

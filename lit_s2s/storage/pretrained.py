@@ -14,7 +14,8 @@ from torch import Tensor
 
 from lit_s2s import hub
 from lit_s2s.errors import InputError
-from lit_s2s.nn.weights import Weights
+from lit_s2s.nn.weights import Weights, no_weights
+from lit_s2s.storage.finetuned import head_settings, head_tensors
 from lit_s2s.storage.model_folder import check_version
 
 
@@ -26,8 +27,7 @@ class Pretrained:
         folder = hub.locate(name)
         self.stored = hub.read_config(folder)
         if not self.stored:
-            hint = f"Name {folder / 'model'}." if (folder / "model").is_dir() else "Name the folder of a model."
-            raise InputError(f"there is no config.json or bert_config.json in it. {hint}", name)
+            raise InputError(f"there is no config.json or bert_config.json in it. {_how_to_complete(folder)}", name)
         self.is_ours = "format_version" in self.stored
         if self.is_ours:
             check_version(self.stored["format_version"], name)
@@ -36,6 +36,8 @@ class Pretrained:
             relative = self.stored.get("use_relative_position")  # Huawei's own NEZHA files name no model type
             self.architecture = "nezha" if relative else self.stored.get("model_type", "bert")
             self.config = self.stored
+        # Its task, labels and other settings of the head, as our config.json has them.
+        self.head = self.stored if self.is_ours else head_settings(self.stored, self.architecture)
 
     @cached_property
     def weights(self) -> Weights:
@@ -47,12 +49,23 @@ class Pretrained:
                 if not files:
                     raise InputError(f"several files match {pattern}. Name the right one pytorch_model.bin.", folder)
                 tensors = {name: tensor for file in files for name, tensor in read_tensors(file).items()}
-                return Weights(tensors, str(files[0] if len(files) == 1 else folder))
-        raise InputError(
-            "there is no model.safetensors or pytorch_model.bin in it. Add the weights (convert a TensorFlow "
-            "checkpoint first), or start from scratch with model.pretrained=null.",
-            self.name,
+                weights = Weights(tensors, str(files[0] if len(files) == 1 else folder))
+                weights.tensors |= head_tensors(self.stored, self.architecture, weights.tensors)
+                return weights
+        raise no_weights(self.name)
+
+
+def _how_to_complete(folder: Path) -> str:
+    if (folder / "model").is_dir():
+        return f"Name {folder / 'model'}."
+    if (folder / "bert4torch_config.json").is_file():
+        return "Add the config.json that the model was published with; bert4torch_config.json does not replace it."
+    if any(folder.glob("*vocab.txt")):  # as bert_seq2seq's examples have it
+        return (
+            "Add the config.json that the model was published with, and name its vocabulary vocab.txt. Or take the "
+            "same weights from the hub, with a preset such as model=roberta or model=nezha."
         )
+    return "Name the folder of a model."
 
 
 def read_torch_file(file: Path) -> dict[str, Any]:
@@ -64,6 +77,7 @@ def read_torch_file(file: Path) -> dict[str, Any]:
     except FileNotFoundError:
         raise InputError("there is no such file. Check the path.", file) from None
     except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError) as error:
+        hub.refuse_lfs_pointers(file)
         raise InputError(
             "this is damaged, or holds objects other than tensors, which we never unpickle. "
             "Fetch it again, or save its state dict alone.",

@@ -7,9 +7,10 @@ from typing import Any
 from lit_s2s.nn.encoder import Encoder
 from lit_s2s.nn.lm_head import LanguageModelHead
 from lit_s2s.nn.weights import mix_rows, unique_state
-from lit_s2s.storage.backbones import build_backbone, token_settings
+from lit_s2s.storage.backbones import build_backbone
 from lit_s2s.storage.model_folder import write_model
 from lit_s2s.storage.pretrained import Pretrained
+from lit_s2s.storage.special_ids import START, special_ids
 from lit_s2s.tokenization.revision import Revision
 from lit_s2s.tokenization.tokenizer import Tokenizer
 
@@ -32,6 +33,8 @@ def write_revised(source: Pretrained, before: Tokenizer, revision: Revision, fol
     else:
         backbone.revise_vocabulary(revision.origins)
         tensors |= unique_state(backbone, "backbone.")
-        settings = backbone.settings() | token_settings(revision.tokenizer, source.architecture)
+        settings = backbone.settings()
+        start = revision.tokenizer.vocab.get(before.names.get(settings.get(START, -1), ""))
+        settings |= special_ids(revision.tokenizer, source.architecture, start)
     config = source.stored if source.is_ours else {"task": None, "architecture": source.architecture}
     write_model(folder, config | {"config": settings}, tensors, revision.tokenizer)

@@ -4,6 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from lit_s2s.chinese import UNSPACED
 from lit_s2s.nn.packing import Tokens
 
 
@@ -27,6 +28,18 @@ def find_units(text: str, offsets: Sequence[tuple[int, int]]) -> list[Unit]:
                 start, end = min(start, earlier.start), max(end, earlier.end)
             units.append(Unit(start, end, token))
     return units
+
+
+def merge_words(text: str, units: Sequence[Unit]) -> list[Unit]:
+    """One unit for each word, with the word's first token. Chinese is not joined."""
+    words: list[Unit] = []
+    for unit in units:
+        edge = text[unit.start - 1 : unit.start + 1]
+        if words and words[-1].end == unit.start and edge.isalnum() and not UNSPACED.search(edge):
+            words[-1] = words[-1]._replace(end=unit.end)
+        else:
+            words.append(unit)
+    return words
 
 
 def covering(units: Sequence[Unit], start: int, end: int) -> range:

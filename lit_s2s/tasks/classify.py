@@ -16,6 +16,7 @@ from lit_s2s.errors import InputError, Notices, log
 from lit_s2s.nn.encoder import Activation, initialize
 from lit_s2s.nn.packing import Tokens
 from lit_s2s.settings import check_arguments
+from lit_s2s.storage.pretrained import Pretrained
 from lit_s2s.tasks.batch import Batch, Example
 from lit_s2s.tasks.evaluation import Case, Scores, Stretch, plain
 from lit_s2s.tasks.label_kinds import LabelKind, MultiLabel, Regression, SingleLabel
@@ -104,6 +105,14 @@ class ClassifyModule(LabelledModule[Classified, TextExample, TextBatch]):
             self.objective = Regression(self.scale[1] if self.scale else 1)
         self.metric_names = self.objective.metric_names
         return head
+
+    def build_head(self, source: Pretrained | None) -> None:
+        super().build_head(source)
+        if self._has_published_head and self.scale:  # it gives the value itself, and ours a standard score
+            mean, deviation = self.scale
+            with torch.no_grad():
+                self.head[2].weight.div_(deviation)
+                self.head[2].bias.sub_(mean).div_(deviation)
 
     def portable_head(self) -> PortableHead:
         mean, deviation = self.scale or (0, 1)

@@ -19,6 +19,9 @@ _CONTINUATION = 64  # tokens, unless decode.max_length says otherwise
 class ClmModule(PretrainingModule, GeneratingModule[Text]):
     """``TextModel`` has the shared arguments; ``max_length`` is a block's. Blocks hold no padding, so every end
     token is learned, whatever the padding token is.
+
+    Args:
+        start_token: Whether a prompt opens with the token that precedes each document in training.
     """
 
     record_type = ContinuedText
@@ -26,12 +29,21 @@ class ClmModule(PretrainingModule, GeneratingModule[Text]):
     default_architecture = "gpt2"
 
     def __init__(
-        self, pretrained: str | os.PathLike[str] | None = "", *, decode: dict[str, Any] | None = None, **shared: Any
+        self,
+        pretrained: str | os.PathLike[str] | None = "",
+        *,
+        decode: dict[str, Any] | None = None,
+        start_token: bool = True,
+        **shared: Any,
     ) -> None:
         super().__init__(pretrained, decode=decode, **shared)
+        self.start_token = start_token
+
+    def blueprint(self) -> dict[str, Any]:
+        return super().blueprint() | ({} if self.start_token else {"start_token": False})
 
     def prompt_frame(self) -> tuple[list[int], list[int]]:
-        return self.tokenizer.opening or [self.tokenizer.end], []
+        return (self.tokenizer.opening or [self.tokenizer.end]) if self.start_token else [], []
 
     def stream_style(self) -> StreamStyle:
         return StreamStyle(self.tokenizer.end, tuple(self.tokenizer.opening), causal=True)
@@ -47,12 +59,12 @@ class ClmModule(PretrainingModule, GeneratingModule[Text]):
         ids = self.prompt_frame()[0] + self.tokenize([record.text], [record.place], notices)[0].ids
         room = min(self.input_limit, (self.backbone.max_length or 10**9) - self.longest_output() + 1)
         notices.add(f"texts of which only the last {room} tokens were read", record.place, len(ids) > room)
-        return self.pair(record, ids[-room:], [])
+        return self.pair(record, ids[-room:] or [self.tokenizer.end], [])
 
     def predict_batch(self, batch: TokenBatch) -> list[dict[str, Any]]:
         predictions = []
         for example, record, found in zip(batch.examples, batch.records, self.generate(batch.examples), strict=True):
-            before = example.inputs[0].ids[1:]
+            before = example.inputs[0].ids[len(self.prompt_frame()[0]) :]
             texts = [record.text + self.tokenizer.decode_after(before, ids, record.text) for ids in found]
             predictions.append({"text": record.text, **self.as_prediction(texts)})
         return predictions

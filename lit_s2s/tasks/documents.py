@@ -11,7 +11,7 @@ from torch import Tensor
 from lit_s2s.errors import Notices
 from lit_s2s.nn.entity_heads import Span
 from lit_s2s.nn.packing import Ragged, Tokens
-from lit_s2s.tasks.alignment import Unit, find_units, windows
+from lit_s2s.tasks.alignment import Unit, find_units, merge_words, windows
 from lit_s2s.tasks.batch import Batch, Example
 from lit_s2s.tasks.labelled import LabelledModule
 from lit_s2s.tasks.model import R
@@ -35,6 +35,7 @@ class DocumentModule(LabelledModule[R, DocumentExample, DocumentBatch]):
     """Its head has ``targets``, ``forward`` and ``loss``, as those in ``nn.entity_heads`` do."""
 
     reads_frame = False  # whether the head sees [CLS] and [SEP] too
+    tags_words = False  # whether it sees only the first token of each word, as transformers' examples train it
 
     @abstractmethod
     def gold_spans(self, record: R, units: Sequence[Unit], notices: Notices) -> list[Span] | None:
@@ -46,6 +47,8 @@ class DocumentModule(LabelledModule[R, DocumentExample, DocumentBatch]):
         frame, examples = self.prompt_frame(), []
         for record, text, (ids, offsets) in zip(records, texts, encodings, strict=True):
             units = find_units(text, offsets)
+            if self.tags_words:
+                units = merge_words(text, units)
             parts = list(windows(ids, units, self.input_limit - len(frame[0]) - 1, frame))
             if self.reads_frame:
                 units = [Unit(0, 0, -1), *units, Unit(len(text), len(text), len(ids))]
@@ -70,6 +73,13 @@ class DocumentModule(LabelledModule[R, DocumentExample, DocumentBatch]):
 
     def loss_sum(self, hidden: Tensor, batch: DocumentBatch) -> Tensor:
         return self.head.loss(self.head(self.dropped(hidden), batch.documents), batch.targets, batch.groups)
+
+    @property
+    def moved_to_token_edges(self) -> str:
+        notice = "moved to the edges of the tokens that they touch"
+        if self.tokenizer.splitter:
+            return f"{notice}, which count as misses (a model of characters, such as model=bert, would find them)"
+        return notice
 
     def longest_mention(self, mentions: Sequence[str]) -> int:
         """A width for GlobalPointer that is enough for these texts."""

@@ -17,7 +17,7 @@ from lit_s2s.nn.generator_cache import GeneratorDecoder
 from lit_s2s.nn.generators import EncoderDecoderModel
 from lit_s2s.nn.packing import Tokens, pack
 from lit_s2s.settings import build
-from lit_s2s.storage.backbones import decoder_opening
+from lit_s2s.storage.special_ids import decoder_opening
 from lit_s2s.tasks.language import LanguageModule, TokenExample, token_example
 from lit_s2s.tasks.model import Inputs, R
 
@@ -50,8 +50,9 @@ class GeneratingModule(LanguageModule[R]):
 
     def pair(self, record: R | None, source: list[int], target: list[int]) -> TokenExample:
         """Learn ``target`` after ``source``; with no target, stop where its first token would be predicted."""
-        opens = isinstance(self.backbone, EncoderDecoderModel)
-        prompt = source + (decoder_opening(self.tokenizer, self.backbone.architecture) if opens else [])
+        prompt = source
+        if isinstance(self.backbone, EncoderDecoderModel):
+            prompt = source + decoder_opening(self.tokenizer, self.backbone)
         ids = prompt + target[:-1]  # each position predicts the next token, so the last is a label and never an input
         return token_example(record, [Tokens(ids, range(len(prompt) - 1, len(ids)), len(source))], target)
 

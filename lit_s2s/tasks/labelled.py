@@ -11,6 +11,7 @@ from lit_s2s.errors import InputError, Place, log
 from lit_s2s.nn.crf import CRF
 from lit_s2s.nn.kernels import dropout
 from lit_s2s.optim.adamw import Rated
+from lit_s2s.storage.finetuned import classifier_of
 from lit_s2s.storage.pretrained import Pretrained
 from lit_s2s.tasks.base import TaskModule
 from lit_s2s.tasks.batch import E
@@ -39,6 +40,7 @@ class LabelledModule(TaskModule[R, E, B]):
     ) -> None:
         super().__init__(pretrained, **shared)
         self.labels: list[Any] = list(labels or ())
+        self._has_published_head = False  # one that transformers trained
 
     @abstractmethod
     def new_head(self) -> nn.Module:
@@ -65,19 +67,33 @@ class LabelledModule(TaskModule[R, E, B]):
             )
 
     def build_head(self, source: Pretrained | None) -> None:
-        saved = source.stored if source and source.is_ours and source.stored["task"] == self.record_type.task else {}
-        goes_on = saved and self.can_take_over(saved)
-        if goes_on:
+        saved = source.head if source and source.head.get("task") == self.record_type.task else {}
+        keeps_head = bool(saved) and self.can_take_over(saved)
+        if keeps_head:
             self.labels = saved["labels"]
             vars(self).update({name: saved.get(name) for name in self.head_settings if getattr(self, name) is None})
-        elif saved:
+        elif saved or (source and classifier_of(source.stored)):
             log.warning("The pretrained model has another head or other labels, so a new head starts from scratch.")
         if not self.labels:
             raise InputError("The labels come from the training data. Fit with a TextDataModule, or give labels=[...].")
         self.head: Any = self.new_head()
-        if source and goes_on:
+        self._has_published_head = keeps_head and source is not None and not source.is_ours
+        if source and keeps_head:
             source.weights.fill(self.head, "head")
         self._dropout: float = self.backbone.settings().get("hidden_dropout_prob", 0.0)
+
+    def adopt_saved_choices(self, saved: Mapping[str, Any]) -> None:
+        super().adopt_saved_choices(saved)
+        theirs = {name: saved.get(name) for name in ("labels", *self.head_settings)}
+        differs = any(getattr(self, name) != value for name, value in theirs.items())
+        if (
+            self._has_published_head
+            and differs
+            and set(map(str, saved.get("labels", ()))) <= set(map(str, self.labels))
+        ):
+            vars(self).update(theirs)
+            self.head = self.new_head()
+            self.examples_version += 1
 
     def dropped(self, hidden: Tensor) -> Tensor:
         return dropout(hidden, self._dropout * self.training)

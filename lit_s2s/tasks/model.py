@@ -17,12 +17,14 @@ from lit_s2s.data.reading import Reader
 from lit_s2s.data.record import Record
 from lit_s2s.errors import SPELLED_OUT, UNKNOWN, InputError, Notices, Place, suggest
 from lit_s2s.nn.families import DESCRIPTIONS, Family, family_of, usual_tokenizer
+from lit_s2s.nn.foreign import is_saved_config
 from lit_s2s.nn.packing import Packed, Tokens
 from lit_s2s.optim.adamw import freeze
 from lit_s2s.optim.settings import OptimSettings
 from lit_s2s.settings import build, check_range
 from lit_s2s.storage.backbones import build_backbone
 from lit_s2s.storage.pretrained import Pretrained
+from lit_s2s.storage.special_ids import with_overridden_ids
 from lit_s2s.tasks.batch import OUTPUTS, PASS_TOKENS, Batch, E, Outputs, runs
 from lit_s2s.tasks.registry import module_for, register
 from lit_s2s.tokenization.settings import TokenizerSettings
@@ -74,6 +76,7 @@ class TextModel(LightningModule, ABC, Generic[R, E, B]):
         self.activation_checkpointing = activation_checkpointing
         self.pass_tokens: float = PASS_TOKENS
         self.autocast_dtype: torch.dtype | None = None  # for calls outside a Trainer
+        self.examples_version = 0  # rises when the tokenizer or the labels change, so that data is prepared again
         self._tokenizer: Tokenizer | None = None
 
     def __init_subclass__(cls) -> None:
@@ -129,6 +132,8 @@ class TextModel(LightningModule, ABC, Generic[R, E, B]):
                     "A model from scratch takes its vocabulary from its training data. "
                     "Fit it with a TextDataModule first, or give tokenizer={'path': ...}."
                 )
+            if self.pretrained and not is_saved_config(self.overrides):
+                tokenizer = with_overridden_ids(tokenizer, self.overrides)
             self._tokenizer = self.complete(tokenizer)
         return self._tokenizer
 

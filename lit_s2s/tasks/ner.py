@@ -11,7 +11,7 @@ from lit_s2s.errors import InputError, Notices
 from lit_s2s.metrics.entities import EntityScores, TokenF1
 from lit_s2s.nn.encoder import Encoder
 from lit_s2s.nn.entity_heads import PointerHead, Span, TagHead
-from lit_s2s.nn.imported_head import ImportedHead
+from lit_s2s.nn.imported_head import ImportedHead, PeerCrfHead
 from lit_s2s.optim.adamw import Rated
 from lit_s2s.settings import check_arguments, check_range
 from lit_s2s.tasks.alignment import Unit, covering
@@ -29,7 +29,7 @@ class NerModule(DocumentModule[Document]):
         crf_lr: The rate of the CRF's transitions, which must move much further than any encoder weight.
         max_entity_length: The longest span that GlobalPointer scores, in tokens; by default, enough for the
             training data and at least 32.
-        imported: The form of a CRF that ``lit-s2s import`` has read. Only that command sets it.
+        imported: The tags of a head that another tool trained. It is set when such a model is read.
     """
 
     record_type = Document
@@ -63,13 +63,17 @@ class NerModule(DocumentModule[Document]):
             self.max_entity_length = self.longest_mention([record.text[e.start : e.end] for e, record in entities])
 
     def can_take_over(self, saved: Mapping[str, Any]) -> bool:
-        return saved["head"] == self.head_name and super().can_take_over(saved)
+        heads = [saved["head"]] if "head" in saved else ["crf", "softmax"]  # a token classifier of transformers
+        return self.head_name in heads and super().can_take_over(saved)
 
     def new_head(self) -> nn.Module:
         self.entity_scores, self.token_f1 = EntityScores(self.labels), TokenF1()
-        if self.imported and isinstance(self.backbone, Encoder):
-            self.reads_frame = True
-            return ImportedHead(self.backbone.config, self.labels, **self.imported)
+        is_peers = "transform" in (self.imported or ())
+        self.reads_frame, self.tags_words = is_peers, bool(self.imported) and not is_peers
+        if self.imported and is_peers and isinstance(self.backbone, Encoder):
+            return PeerCrfHead(self.backbone.config, self.labels, **self.imported)
+        if self.imported:
+            return ImportedHead(self.backbone.hidden_size, self.labels, **self.imported, chain=self.head_name == "crf")
         if self.head_name == "global_pointer":
             return PointerHead(self.backbone.hidden_size, len(self.labels), self.max_entity_length or 32)
         return TagHead(self.backbone.hidden_size, len(self.labels), chain=self.head_name == "crf")
@@ -105,7 +109,7 @@ class NerModule(DocumentModule[Document]):
                 notices.add("entities not learned for overlapping a longer one (see task.head)", record.place)
             else:
                 exact = (units[cover[0]].start, units[cover[-1]].end) == (start, end)
-                notices.add("entities moved to the edges of the tokens that they touch", record.place, not exact)
+                notices.add(f"entities {self.moved_to_token_edges}", record.place, not exact)
                 spans.append(Span(cover.start, cover.stop, self.labels.index(label)))
                 taken.update(cover)
         return spans

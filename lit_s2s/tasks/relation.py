@@ -84,7 +84,7 @@ class RelationModule(DocumentModule[Related]):
                 )
             else:
                 exact = self._triple(link, record.text, units) == triple
-                notices.add("triples moved to the edges of the tokens that they touch", record.place, not exact)
+                notices.add(f"triples {self.moved_to_token_edges}", record.place, not exact)
                 spans += learned
         return spans
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,6 +16,7 @@ from lit_s2s.storage.pretrained import Pretrained, checked, read_checkpoint
 from lit_s2s.tasks.batch import E
 from lit_s2s.tasks.model import B, R, TextModel
 from lit_s2s.tasks.ranks import first_rank_writes, is_writer
+from lit_s2s.tokenization.tokenizer import Tokenizer
 
 
 class SavedModel(TextModel[R, E, B]):
@@ -66,8 +68,23 @@ class SavedModel(TextModel[R, E, B]):
         checkpoint["hyper_parameters"] = self.arguments()
         checkpoint["lit_s2s"] = {"format_version": FORMAT_VERSION, "task": self.record_type.task}
 
+    def adopt_saved_choices(self, saved: Mapping[str, Any]) -> None:
+        """Resume with what the checkpoint's run took from the pretrained model, which may not be what we take today.
+
+        ``saved`` is the checkpoint's ``hyper_parameters``.
+        """
+        settings, state = self.tokenizer_settings, saved.get("tokenizer", {}).get("state")
+        is_inferred = settings.lowercase is None and not settings.user_dict and not settings.state
+        if state and is_inferred and (self.pretrained or settings.path) and state != self.tokenizer.state():
+            tokenizer = Tokenizer.from_state(state, settings.pre_tokenize or None)
+            same_splitter = settings.pre_tokenize in (None, state["pre_tokenize"] or False)
+            if same_splitter and tokenizer.vocab == self.tokenizer.vocab:
+                self._tokenizer = tokenizer
+                self.examples_version += 1
+
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         check_version(checkpoint.get("lit_s2s", {}).get("format_version", 0), "checkpoint")
+        self.adopt_saved_choices(checkpoint.get("hyper_parameters", {}))
         saved, own = checkpoint.get("hyper_parameters", {}), self.arguments()
         shapes = [
             {name: x.shape for name, x in state.items()} for state in (checkpoint["state_dict"], self.state_dict())

@@ -1,5 +1,6 @@
-"""Joins WordPiece words into text, restoring what tokenizing lost wherever the words come from the source."""
+"""Restores what tokenizing lost: spaces and case for WordPiece, and full-width punctuation for SentencePiece."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,12 +9,32 @@ from lit_s2s.chinese import UNSPACED
 
 _SPACE_BEFORE = "([{“‘$£€#&"
 _SPACE_AFTER = ")]}”,.;:!?%&"
+_FULL_WIDTH = dict(zip(",:;?!()", "，：；？！（）", strict=True))
+_CHINESE = rf"(?:{UNSPACED.pattern}|[“”])"
+_BRACKETED = re.compile(r"\([^()]*\)")
+_MARKS_BESIDE_CHINESE = re.compile(rf"(?<={_CHINESE})[,:;?!]+|[,:;?!]+(?={_CHINESE})")
 
 
 class Word(NamedTuple):
     text: str  # as the vocabulary spells it: perhaps lower-cased, or [UNK]
     start: int
     end: int
+
+
+def widen_punctuation(text: str, source: str) -> str:
+    """Make the marks beside Chinese full-width, except those that the source writes only in ASCII there."""
+    narrow = {
+        mark
+        for mark, wide in _FULL_WIDTH.items()
+        if wide not in source and re.search(_CHINESE + re.escape(mark), source)
+    }
+    table = {ord(mark): wide for mark, wide in _FULL_WIDTH.items() if mark not in narrow}
+
+    def bracketed(match: re.Match[str]) -> str:
+        is_chinese = UNSPACED.search(text, max(match.start() - 1, 0), match.end() + 1)
+        return f"（{match[0][1:-1]}）" if is_chinese and "(" not in narrow else match[0]
+
+    return _MARKS_BESIDE_CHINESE.sub(lambda marks: marks[0].translate(table), _BRACKETED.sub(bracketed, text))
 
 
 def join_words(words: Sequence[Word], source_words: Sequence[Word], source: str) -> str:

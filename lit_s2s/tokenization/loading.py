@@ -3,7 +3,7 @@
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import tokenizers
 
@@ -12,7 +12,7 @@ from lit_s2s.data.files import DataFile
 from lit_s2s.errors import InputError
 from lit_s2s.tokenization.subwords import byte_level, from_sentencepiece
 from lit_s2s.tokenization.tokenizer import THEIR_NAMES, Tokenizer, fold_case
-from lit_s2s.tokenization.wordpiece import has_capitals, wordpiece
+from lit_s2s.tokenization.wordpiece import has_chinese_continuations, has_chinese_words, share_with_capitals, wordpiece
 from lit_s2s.tokenization.words import Splitter, WordSplitter
 
 OUR_FILE = "lit_s2s_tokenizer.json"
@@ -23,12 +23,13 @@ def load_tokenizer(
     name: str | os.PathLike[str],
     *,
     lowercase: bool | None = None,
-    pre_tokenize: str | Splitter | None = None,
+    pre_tokenize: str | Splitter | Literal[False] | None = None,
     user_dict: str | os.PathLike[str] | None = None,
 ) -> Tokenizer:
     """The tokenizer of a hub id, a folder, a ``tokenizer.json``, a ``vocab.txt`` or a SentencePiece model.
 
     Unless ``lowercase`` says otherwise, a WordPiece vocabulary with no capitals lower-cases, despite its config.
+    Unless ``pre_tokenize`` is False or another splitter, a vocabulary of Chinese words is read with jieba.
     """
     path = Path(name).expanduser()
     if not path.is_file():
@@ -41,16 +42,18 @@ def load_tokenizer(
     published = hub.read_settings(path.with_name("special_tokens_map.json"))
     published |= hub.read_settings(path.with_name("tokenizer_config.json"))
     backend = _read(path, published)
+    is_wordpiece = isinstance(backend.model, tokenizers.models.WordPiece)  # whose special tokens never vary
     if isinstance(backend.normalizer, tokenizers.normalizers.BertNormalizer):
+        if not saved and is_wordpiece:
+            needs_jieba = _fit_to_vocabulary(backend, published, states_case=path.suffix == ".json")
+            if needs_jieba and pre_tokenize is None:
+                pre_tokenize = "jieba"
         if lowercase is not None:
             backend.normalizer.lowercase = lowercase
-        elif not saved and not has_capitals(backend.get_vocab(with_added_tokens=False)):
-            backend.normalizer.lowercase = True
     elif lowercase is not None:
         raise InputError("tokenizer.lowercase works with BERT's WordPiece only. Leave it out.", name)
     splitter = word_splitter(pre_tokenize, user_dict, bool(getattr(backend.normalizer, "lowercase", False)), saved)
     declared = {role: _content(published.get(key)) for role, key in THEIR_NAMES.items()}
-    is_wordpiece = isinstance(backend.model, tokenizers.models.WordPiece)  # whose names never vary
     return Tokenizer(backend, splitter, saved.get("specials") or ({} if is_wordpiece else declared))
 
 
@@ -61,11 +64,13 @@ def save_tokenizer(tokenizer: Tokenizer, folder: Path) -> None:
 
 
 def word_splitter(
-    pre_tokenize: str | Splitter | None,
+    pre_tokenize: str | Splitter | Literal[False] | None,
     user_dict: str | os.PathLike[str] | None,
     lowercase: bool,
     saved: dict[str, Any],
 ) -> WordSplitter | None:
+    if pre_tokenize is False and not user_dict:
+        return None
     name = WordSplitter.name_of(pre_tokenize) if pre_tokenize else saved.get("pre_tokenize")
     words = saved.get("user_words", []) if name == "jieba" else []
     if user_dict:
@@ -74,7 +79,22 @@ def word_splitter(
     return WordSplitter(name or "jieba", words, trusted=bool(pre_tokenize)) if name or user_dict else None
 
 
+def _fit_to_vocabulary(backend: tokenizers.Tokenizer, published: dict[str, Any], *, states_case: bool) -> bool:
+    """Correct the published settings of BERT's normalizer that cannot be meant. Returns whether jieba is needed."""
+    normalizer, tokens = backend.normalizer, backend.get_vocab(with_added_tokens=False)
+    tokenizer_class = published.get("tokenizer_class") or ""
+    capitals = share_with_capitals(tokens)
+    # If no file says, transformers lower-cases; so a few stray capitals do not make a vocabulary cased.
+    if not capitals or (capitals < 0.05 and not states_case and "do_lower_case" not in published):
+        normalizer.lowercase = True
+    # transformers cannot save RoFormer's jieba step, and leaves a pipeline that takes a whole clause for one word.
+    if "RoFormer" in tokenizer_class or not (normalizer.handle_chinese_chars or has_chinese_continuations(tokens)):
+        normalizer.handle_chinese_chars = True
+    return normalizer.handle_chinese_chars and has_chinese_words(tokens) and "Japanese" not in tokenizer_class
+
+
 def _read(path: Path, published: dict[str, Any]) -> tokenizers.Tokenizer:
+    hub.refuse_lfs_pointers(path)
     try:
         if path.name == "vocab.json":
             backend = byte_level(tokenizers.models.BPE.from_file(str(path), str(path.with_name("merges.txt"))))
@@ -102,4 +122,4 @@ def _read(path: Path, published: dict[str, Any]) -> tokenizers.Tokenizer:
 
 
 def _content(token: Any) -> Any:
-    return token.get("content") if isinstance(token, dict) else token
+    return (token.get("content") if isinstance(token, dict) else token) or None

@@ -23,7 +23,7 @@ class TokenizerSettings:
     path: str | None = None
     vocab_size: int = 30_000  # the most tokens in a vocabulary that is trained
     lowercase: bool | None = None
-    pre_tokenize: str | None = None
+    pre_tokenize: str | Literal[False] | None = None  # False reads a vocabulary of words by character
     user_dict: str | None = None
     state: dict[str, Any] | None = None  # a whole tokenizer, as checkpoints hold it
 
@@ -31,7 +31,7 @@ class TokenizerSettings:
         """The tokenizer that these settings or the checkpoint name, if there is one."""
         name = self.path or pretrained
         if self.state or not name:
-            return Tokenizer.from_state(self.state, self.pre_tokenize) if self.state else None
+            return Tokenizer.from_state(self.state, self.pre_tokenize or None) if self.state else None
         tokenizer = load_tokenizer(
             name, lowercase=self.lowercase, pre_tokenize=self.pre_tokenize, user_dict=self.user_dict
         )

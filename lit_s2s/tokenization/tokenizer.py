@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import tokenizers
 
 from lit_s2s.errors import InputError
-from lit_s2s.tokenization.detokenize import Word, join_words
+from lit_s2s.tokenization.detokenize import Word, join_words, widen_punctuation
 from lit_s2s.tokenization.words import WordSplitter
 
 Kind = Literal["wordpiece", "sentencepiece", "bpe"]
@@ -33,7 +33,10 @@ class Encoding(NamedTuple):
 
 
 class Tokenizer:
-    """A ``tokenizers`` pipeline, optionally after a word splitter. It adds no special tokens; tasks do."""
+    """A ``tokenizers`` pipeline, optionally after a word splitter. It adds no special tokens; tasks do.
+
+    ``specials`` names the token of each role where it is not the usual one. "" leaves a role empty.
+    """
 
     def __init__(
         self,
@@ -64,6 +67,8 @@ class Tokenizer:
             role: name for role, names in _USUAL_NAMES.items() for name in names[::-1] if name in candidates
         }
         self.specials |= {role: name for role, name in (specials or {}).items() if name and name in self.vocab}
+        self._empty_roles = {role: name for role, name in (specials or {}).items() if name == ""}
+        self.specials = {role: name for role, name in self.specials.items() if role not in self._empty_roles}
         for role in ("cls", "unk"):  # GPT-2 declares its one special token for every role
             if role in self.specials and self.specials[role] == self.specials.get("sep"):
                 del self.specials[role]
@@ -120,7 +125,11 @@ class Tokenizer:
     def with_special_tokens(self, names: Sequence[str]) -> "Tokenizer":
         backend = tokenizers.Tokenizer.from_str(self.backend.to_str())
         backend.add_special_tokens(list(names))
-        return Tokenizer(backend, self.splitter, self.specials)
+        return Tokenizer(backend, self.splitter, self.specials | self._empty_roles)
+
+    def with_roles(self, specials: Mapping[str, str]) -> "Tokenizer":
+        backend = tokenizers.Tokenizer.from_str(self.backend.to_str())
+        return Tokenizer(backend, self.splitter, {**self.specials, **self._empty_roles, **specials})
 
     def encode(self, text: str) -> Encoding:
         return self.encode_batch([text])[0]
@@ -145,10 +154,16 @@ class Tokenizer:
             return join_words(words, self._words(self.encode(source)), source)
         # An added word is stored as text, which a byte-level decoder would take for bytes.
         added = self.backend.get_added_tokens_decoder() if self.is_byte_level else {}
-        return "".join(
+        text = "".join(
             "".join(added[i].content for i in run) if is_added else self.backend.decode(list(run), False)
             for is_added, run in groupby(ids, added.__contains__)
         )
+        return widen_punctuation(text, source) if self._narrows_punctuation else text
+
+    @cached_property
+    def _narrows_punctuation(self) -> bool:
+        """SentencePiece's default normalisation turns ， into a comma, and so on."""
+        return self.backend.normalizer is not None and "," in self.backend.normalizer.normalize_str("，")
 
     def decode_after(self, before: Sequence[int], ids: Sequence[int], source: str = "") -> str:
         """What ``ids`` add to a text, with the space between the two if there is one."""
@@ -159,7 +174,7 @@ class Tokenizer:
         """Plain values from which ``from_state`` rebuilds this tokenizer with no other file."""
         return {
             "pipeline": self.backend.to_str(),
-            "specials": self.specials,
+            "specials": self.specials | self._empty_roles,
             "pre_tokenize": self.splitter.name if self.splitter else None,
             "user_words": self.splitter.user_words if self.splitter else [],
         }

@@ -1,7 +1,8 @@
 """WordPiece, from a list of tokens or from training text."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import tokenizers
 from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers
@@ -12,6 +13,7 @@ from lit_s2s.tokenization.tokenizer import fold_case
 from lit_s2s.tokenization.words import WordSplitter
 
 _SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+_CHINESE_WORD = re.compile(f"{HAN.pattern}{{2,}}")
 _WORDS_WITH_SPACE = r" ?[^\W\d\p{Han}]{1,24}| ?\d{1,24}| {1,24}|[\s\S]"
 
 
@@ -28,8 +30,19 @@ def wordpiece(tokens: Sequence[str], *, lowercase: bool = False, exact: bool = F
     return backend
 
 
-def has_capitals(tokens: Iterable[str]) -> bool:
-    return any(token.isascii() and token != token.lower() and token[0] not in "[<" for token in tokens)
+def share_with_capitals(tokens: Iterable[str]) -> float:
+    """Of the tokens in Latin letters, special ones aside."""
+    latin = [token for token in tokens if token.isascii() and token.lower() != token.upper() and token[0] not in "[<"]
+    return sum(token != token.lower() for token in latin) / max(len(latin), 1)
+
+
+def has_chinese_words(tokens: Collection[str]) -> bool:
+    """Google's vocabulary has no token of several Chinese characters. Those of WoBERT and its kin are half words."""
+    return sum(map(bool, map(_CHINESE_WORD.fullmatch, tokens))) > len(tokens) / 10
+
+
+def has_chinese_continuations(tokens: Iterable[str]) -> bool:
+    return any(token.startswith("##") and HAN.match(token, 2) for token in tokens)
 
 
 def train_wordpiece(

@@ -69,6 +69,7 @@ class TextDataModule(LightningDataModule):
         self.splits: dict[str, Split] = {}
         self.streams: dict[str, Streamed] = {}  # test and predict, unless they are a corpus
         self._task: Task | None = None
+        self._examples_version = 0
         self._streaming: StreamLoader | None = None
 
     def setup(self, stage: str) -> None:
@@ -79,8 +80,8 @@ class TextDataModule(LightningDataModule):
 
     def prepare(self, task: Task, names: Sequence[str]) -> Notices:
         """Read all the splits, and only then build the model and tokenize. What is ready is not done again."""
-        if task is not self._task:
-            self._task, self.splits, self.streams = task, {}, {}
+        if task is not self._task or task.examples_version != self._examples_version:
+            self._task, self._examples_version, self.splits, self.streams = task, task.examples_version, {}, {}
         sources = {name: self.sources[name] for name in names if name not in self.splits | self.streams}
         if "val" in sources and sources["val"] is None and self.sources["train"] is not None:
             sources["train"] = self.sources["train"]
@@ -113,7 +114,10 @@ class TextDataModule(LightningDataModule):
         return [name for name, digest in self.state_dict().items() if state.get(name, digest) != digest]
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if self._running().state.fn == "fit" and (changed := self.changed_splits(state)):
+        stage = self._running().state.fn
+        if stage and self._task and self._task.examples_version != self._examples_version:
+            self.prepare(self._task, _SPLITS[stage.value])
+        if stage == "fit" and (changed := self.changed_splits(state)):
             log.warning("The %s data is not what the checkpoint was trained with.", " and ".join(changed))
 
     def train_dataloader(self) -> TrainLoader:

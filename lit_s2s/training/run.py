@@ -83,7 +83,12 @@ class Run(Callback):
     def _prepare_data(self) -> None:
         task, data, trainer = self.task, self.data, self.trainer
         seed_everything(self.config["seed"], verbose=False)
-        notices = data.prepare(task, ["train", "val"] + ["test"] * (data.sources["test"] is not None))
+        splits = ["train", "val"] if data.sources["test"] is None else ["train", "val", "test"]
+        notices = data.prepare(task, splits)
+        if self.saved:
+            task.adopt_saved_choices(self.saved["hyper_parameters"])
+            if task.examples_version:
+                notices = data.prepare(task, splits)
         sizes = {name: len(split.examples(0)) for name, split in data.splits.items()}
         sizes |= {name: sum(stream.sizes) for name, stream in data.streams.items()}
         unit = "records" if data.splits["train"].examples(0)[0].record else "blocks"
@@ -139,7 +144,7 @@ class Run(Callback):
         return results
 
     def best_model(self) -> Task:
-        return load(self.best.folder, pre_tokenize=self.task.tokenizer_settings.pre_tokenize)
+        return load(self.best.folder, pre_tokenize=self.task.tokenizer_settings.pre_tokenize or None)
 
     def _train(self) -> None:
         task, trainer, step = self.task, self.trainer, self.history.step

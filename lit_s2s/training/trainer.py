@@ -39,9 +39,9 @@ def build_trainer(task: Task, given: Mapping[str, Any], *, training: bool, is_de
         raise InputError(
             "That trainer.strategy is for notebooks. Leave it out: the commands start their own processes."
         )
-    check_arguments(inspect.unwrap(Trainer.__init__), arguments, "trainer")
     prefix = "trainer." if training else "--"
     arguments |= hardware_arguments(task, arguments, prefix, training=training, is_demo=is_demo)
+    check_arguments(inspect.unwrap(Trainer.__init__), arguments, "trainer")
     if arguments["strategy"] == "fsdp":
         check_shardable(task)
         arguments["strategy"] = ShardedStrategy()
@@ -74,7 +74,7 @@ def hardware_arguments(
         log.warning("Lightning has no 16-mixed for CPUs, so this runs in bf16-mixed.")
 
     if accelerator == "cuda" and hardware.choose_backend(machine, accelerator) == "gloo":  # Lightning would take NCCL
-        is_parallel = machine.gpu_count > 1 and str(devices) != "1"
+        is_parallel = machine.gpu_count > 1 and not re.fullmatch(r"1|\[\d+\]|\d+,", str(devices))
         if strategy == "fsdp":
             raise InputError("On GPUs trainer=fsdp needs NCCL, which this build of torch lacks. Leave it out.")
         if strategy == "ddp" or (strategy == "auto" and is_parallel):
