@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test faults gpu-check lint
+.PHONY: install demo test test-oldest faults gpu-check lint
 
 install: .venv/installed
 
@@ -10,6 +10,13 @@ demo: install
 
 test: install
 	$(BIN)/pytest -q -n 2 --dist worksteal
+
+test-oldest: install
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip compile --quiet --resolution lowest-direct --extra onnx --extra optuna pyproject.toml -o .venv/oldest.txt
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/oldest
+	$(BIN)/uv pip install --quiet --python .venv/oldest --constraint .venv/oldest.txt --editable '.[dev]'
+	.venv/oldest/bin/pytest -q -n 2 --dist worksteal
 
 faults: install
 	$(BIN)/python tests/kill_at_random.py
