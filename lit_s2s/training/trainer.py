@@ -54,8 +54,12 @@ def build_trainer(task: Task, given: Mapping[str, Any], *, training: bool, is_de
 
 
 def leave_signals_alone(trainer: Trainer) -> None:
-    """Lightning's handler of SIGTERM can hang DDP, and its evaluation and prediction then ignore the signal."""
+    """Lightning's handler of SIGTERM can hang DDP, and its evaluation and prediction then ignore the signal.
+
+    Without that handler its broadcast of the signal is useless, and would make the host wait in every micro-batch.
+    """
     trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+    trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
 
 
 def hardware_arguments(
