@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from lightning import Trainer
@@ -71,9 +72,11 @@ def hardware_arguments(
     accelerator = hardware.choose_accelerator(
         machine, given.get("accelerator", "auto"), devices, prefix, is_demo=is_demo
     )
-    allow_fp16 = task.takes_fp16 and strategy != "fsdp"  # FSDP2 has no loss scaling in Lightning
-    precision = hardware.choose_precision(machine, accelerator, given.get("precision"), allow_fp16=allow_fp16)
-    hardware.check_precision(precision, accelerator, takes_fp16=task.takes_fp16, training=training)
+    choose = partial(hardware.choose_precision, machine, accelerator, given.get("precision"))
+    # Asking the task can fetch its config, and a fault in the data should be reported before any wait for the hub.
+    takes_fp16 = choose(allow_fp16=True).startswith("16") and task.takes_fp16
+    precision = choose(allow_fp16=takes_fp16 and strategy != "fsdp")  # FSDP2 has no loss scaling in Lightning
+    hardware.check_precision(precision, accelerator, takes_fp16=takes_fp16, training=training)
     if precision == "16-mixed" and accelerator == "cpu":
         log.warning("Lightning has no 16-mixed for CPUs, so this runs in bf16-mixed.")
 
