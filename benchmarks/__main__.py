@@ -1,4 +1,4 @@
-"""Runs each case's contenders in turn, round after round, and prints medians, ratios and a profile of each miss."""
+"""Runs each case's contenders in turn, round after round, and prints medians, ratios and profiles."""
 
 import argparse
 import json

@@ -9,7 +9,7 @@ class Case(NamedTuple):
     title: str
     unit: str
     contenders: dict[str, str]  # name -> module.function
-    targets: list[tuple[str, str, float]]  # ours, theirs, and the least ratio that we aim for
+    targets: list[tuple[str, str, float]]  # ours, theirs, and the ratio below which ours is profiled
     recipe: str | None = None  # the experiment whose model it runs
 
 

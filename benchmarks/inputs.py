@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 from benchmarks.worker import Bench
-from lit_s2s.data.ner import Document
 from lit_s2s.data.reading import Reader
-from lit_s2s.data.seq2seq import Pair
+from lit_s2s.data.records.ner import Document
+from lit_s2s.data.records.seq2seq import Pair
 
 T = TypeVar("T")
 

@@ -19,18 +19,18 @@ def _jsonl(path: Path, records: Iterable[dict[str, Any]]) -> Path:
 
 
 def _train(bench: Bench, records: Iterable[dict[str, Any]], *settings: str, precision: str | None = None) -> None:
-    from lit_s2s.training.run import Run
+    from lit_s2s.training.callbacks.steps import CountInSteps
 
     tokens = 0
 
-    def between_steps(run: Run, trainer: Any, task: Any, batch: Any, index: int) -> None:
+    def between_steps(callback: Any, trainer: Any, task: Any, batch: Any, index: int) -> None:
         nonlocal tokens
         if trainer.global_step and (trainer.global_step - 1) % bench.work == 0:
             bench.lap(tokens)
             tokens = 0
         tokens += batch.step_tokens
 
-    Run.on_train_batch_start = between_steps  # type: ignore[assignment, method-assign]
+    CountInSteps.on_train_batch_start = between_steps  # type: ignore[assignment, method-assign]
     folder = Path(tempfile.mkdtemp())
     sys.argv[1:] = [f"data.train={_jsonl(folder / 'train.jsonl', records)}", f"output_dir={folder / 'run'}"]
     sys.argv += ["trainer.devices=1", "trainer.max_epochs=1000", "trainer.limit_val_batches=0"]

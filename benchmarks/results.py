@@ -26,19 +26,19 @@ def describe_machine() -> str:
 
     machine = hardware.this_machine()
     device = torch.cuda.get_device_name() if machine.gpu == "cuda" else machine.gpu or "no GPU"
-    precision = hardware.choose_precision(machine, machine.gpu or "cpu", "auto", allow_fp16=False)
+    precision = hardware.choose_precision(machine, machine.gpu or "cpu", "auto", lambda: False, training=True)
     return f"{platform.platform()}, {os.cpu_count()} cores, {device}, torch {torch.__version__}, {precision}"
 
 
 def table(results: dict[str, Any]) -> str:
     lines = [
-        "| Work | Against | Ours | Theirs | Ratio (range of rounds) | Aim | Peak GiB, ours / theirs |",
-        "| --- " * 7 + "|",
+        "| Work | Against | Ours | Theirs | Ratio (range of rounds) | Peak GiB, ours / theirs |",
+        "| --- " * 6 + "|",
     ]
-    for case, peer, ours, theirs, target in _pairs(results):
+    for case, peer, ours, theirs, _ in _pairs(results):
         ratios = [a / b for a, b in zip(ours["rates"], theirs["rates"], strict=True)]
         ratio = f"{ours['rate'] / theirs['rate']:.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-        cells = case.title, peer, f"{_rate(ours)} {case.unit}", _rate(theirs), ratio, f"{target:.3g}"
+        cells = case.title, peer, f"{_rate(ours)} {case.unit}", _rate(theirs), ratio
         lines.append(f"| {' | '.join(cells)} | {ours['gib']:.2f} / {theirs['gib']:.2f} |")
     if ner := results.get("ner"):
         share = ner["lit_s2s"]["rate"] / ner[LIMIT]["rate"]
@@ -50,7 +50,7 @@ def table(results: dict[str, Any]) -> str:
         if "profile" in result
     ]
     if profiles:
-        lines += ["", "| Short of its aim | Where our time goes |", "| --- | --- |", *profiles]
+        lines += ["", "| Work | Share of our time |", "| --- | --- |", *profiles]
     return "\n".join(lines)
 
 
@@ -62,10 +62,9 @@ def plot(results: dict[str, Any], path: Path) -> None:
     ratios = [ours["rate"] / theirs["rate"] for _, _, ours, theirs, _ in rows]
     plt.rcParams["svg.fonttype"] = "none"
     figure, axes = plt.subplots(figsize=(7.5, 1 + 0.45 * len(rows)), layout="constrained")
-    axes.barh(names, [ratio - 1 for ratio in ratios], 0.6, left=1, color="#2f7ed8", label="measured")
-    axes.scatter([target for *_, target in rows], names, 200, "black", marker="|", label="aim")
-    for name, ratio, (*_, target) in zip(names, ratios, rows, strict=True):
-        axes.annotate(f"{ratio:.1f}x", (max(ratio, target), name), (6, 0), textcoords="offset points", va="center")
+    axes.barh(names, [ratio - 1 for ratio in ratios], 0.6, left=1, color="#2f7ed8")
+    for name, ratio in zip(names, ratios, strict=True):
+        axes.annotate(f"{ratio:.1f}x", (max(ratio, 1), name), (6, 0), textcoords="offset points", va="center")
     axes.set(
         xscale="log",
         xlabel="lit_s2s is this many times as fast",
@@ -74,5 +73,4 @@ def plot(results: dict[str, Any], path: Path) -> None:
     axes.set_xticks([1, 2, 5, 10, 20, 50, 100], ["1", "2", "5", "10", "20", "50", "100"])
     axes.tick_params("y", labelsize=8)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
     figure.savefig(path, metadata={"Date": None})

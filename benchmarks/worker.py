@@ -32,7 +32,7 @@ class Bench:
         """bf16 where the hardware has it, for lit_s2s and the tuned peers alike."""
         from lit_s2s import hardware
 
-        return hardware.choose_precision(hardware.this_machine(), self.device, "auto", allow_fp16=False)
+        return hardware.choose_precision(hardware.this_machine(), self.device, "auto", lambda: False, training=True)
 
     def autocast(self) -> Any:
         import torch

@@ -2,13 +2,17 @@
 
 import difflib
 import logging
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
+
+from lit_s2s.wording import as_argument, reword
 
 log = logging.getLogger("lit_s2s")
 
 UNKNOWN = "[UNK] tokens"
-SPELLED_OUT = "special tokens that the text spells out, such as </s>, and that act as such"
+OUT_OF_MEMORY = "Out of memory outside a training step. Lower `data.eval_batch_size`, or the number of beams."
+SPELLED_OUT = "literal special tokens in the text, such as </s>"
 
 
 class Place(NamedTuple):
@@ -23,11 +27,12 @@ class InputError(ValueError):
     """A fault in the user's files or settings. The message gives the cause, then the remedy."""
 
     def __init__(self, message: str, place: object = None) -> None:
-        super().__init__(message if place is None else f"{place}: {message}")
+        self.template = message if place is None else f"{place}: {message}"  # a command rewords its settings
+        super().__init__(reword(self.template, as_argument))
 
 
 class Stopped(Exception):
-    """All ranks leave a run at the same point, and the first one says why."""
+    """Raised on all ranks at the same point of a run. Only the first rank prints it."""
 
     def __init__(self, message: str, status: int = 1) -> None:
         super().__init__(message)
@@ -35,22 +40,17 @@ class Stopped(Exception):
 
 
 class Notices:
-    """Counts what was cut, skipped or repaired, to say each kind once with its first place."""
+    """Counts what was truncated, skipped or repaired, to warn once for each kind, with its first place."""
 
     def __init__(self) -> None:
         self.counts: dict[str, int] = {}
-        self.tokens = 0  # all that were made, of which the unknown ones are a share
+        self.tokens = 0  # the total, for the share of unknown tokens
         self._first: dict[str, Place] = {}
 
     def add(self, what: str, place: Place, count: int = 1) -> None:
         if count:
             self.counts[what] = self.counts.get(what, 0) + count
             self._first.setdefault(what, place)
-
-    def merge(self, later: "Notices") -> None:
-        self.tokens += later.tokens
-        for entry in later.entries():
-            self.add(*entry)
 
     def entries(self) -> list[tuple[str, Place, int]]:
         return [(what, self._first[what], count) for what, count in self.counts.items()]
@@ -65,4 +65,11 @@ def suggest(word: str, known: Iterable[str], prefix: str = "") -> str:
     """The remedy for a misspelt name: the nearest real one, or else all of them."""
     names = sorted(known)
     nearest = difflib.get_close_matches(word, names, n=1)
-    return f"Did you mean {prefix}{nearest[0]}?" if nearest else f"Choose from: {', '.join(names)}."
+    if not nearest:
+        return f"Choose from: {', '.join(names)}."
+    return f"Did you mean `{prefix}{nearest[0]}`?" if "." in prefix else f"Did you mean {prefix}{nearest[0]}?"
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    pattern = "(?i)out of memory|can't allocate memory|not enough memory|bad_alloc"
+    return isinstance(error, MemoryError) or bool(re.search(pattern, str(error)))

@@ -4,12 +4,15 @@ Each is a function of plain values, a ``Machine`` or a device type, so that a te
 """
 
 import re
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from typing import Literal
 
 import torch
 
+from lit_s2s import compat
 from lit_s2s.errors import InputError, log, suggest
 
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
@@ -36,8 +39,8 @@ class Machine:
 
 @cache
 def this_machine() -> Machine:
-    """This initialises CUDA, after which a notebook cannot fork. So only the commands and ``load`` call it."""
-    cpu_bf16 = torch.cpu._is_avx512_bf16_supported()
+    """This initialises CUDA, after which a notebook cannot fork. So a task never calls it."""
+    cpu_bf16 = compat.cpu_has_bf16()
     if torch.cuda.is_available():
         return Machine(
             gpu="cuda",
@@ -51,18 +54,14 @@ def this_machine() -> Machine:
     return Machine(cpu_bf16=cpu_bf16)
 
 
-def choose_accelerator(machine: Machine, accelerator: str, devices: object, prefix: str, *, is_demo: bool) -> str:
-    """The device type to run on. ``prefix`` is what the command puts before a setting: "trainer." or "--"."""
+def choose_accelerator(machine: Machine, accelerator: str, devices: object, *, is_demo: bool = False) -> str:
+    """The device type to run on."""
     if accelerator not in ("auto", "gpu", "cuda", "mps"):
         return accelerator
-
-    def setting(name: str, value: object) -> str:
-        return f"{prefix}{name} {value}" if prefix.startswith("--") else f"{prefix}{name}={value}"
-
     if accelerator != "auto" and (machine.gpu is None or accelerator not in ("gpu", machine.gpu)):
         raise InputError(
-            f"{setting('accelerator', accelerator)} needs a GPU, and torch {torch.__version__} finds none of that "
-            f"kind. Check the driver and the build of torch, or set {setting('accelerator', 'cpu')}."
+            f"`trainer.accelerator={accelerator}` needs a GPU, and torch {torch.__version__} finds none of that "
+            "kind. Check the driver and the build of torch, or set `trainer.accelerator=cpu`."
         )
     needed = _gpus_needed(devices)
     if machine.gpu and needed <= machine.gpu_count:
@@ -72,19 +71,19 @@ def choose_accelerator(machine: Machine, accelerator: str, devices: object, pref
             log.info("This machine has no GPU, so the demo runs on %d CPU processes.", needed)
         return "cpu"
 
-    shortage = f"{setting('devices', devices)} needs {needed} GPUs, and this machine has {machine.gpu_count}."
-    fewer = setting("devices", machine.gpu_count)
+    shortage = f"`trainer.devices={devices}` needs {needed} GPUs, and this machine has {machine.gpu_count}."
+    fewer = f"`trainer.devices={machine.gpu_count}`"
     if accelerator == "auto" and isinstance(devices, int) and (is_demo or machine.gpu == "mps"):
         log.warning("%s This runs on %d CPU processes instead; %s uses the GPU.", shortage, needed, fewer)
         return "cpu"
-    raise InputError(f"{shortage} Set {fewer}, or {setting('accelerator', 'cpu')} for CPU processes.")
+    raise InputError(f"{shortage} Set {fewer}, or `trainer.accelerator=cpu` for CPU processes.")
 
 
 def _gpus_needed(devices: object) -> int:
     """Lightning takes a count, or the GPUs' numbers as a list or as "0,1"."""
     numbers = [int(number) for number in re.findall(r"-?\d+", str(devices))]
     is_list = isinstance(devices, list) or "," in str(devices)
-    return max(numbers, default=0) + is_list
+    return max(numbers, default=0) + (1 if is_list else 0)
 
 
 def choose_device(machine: Machine, name: str | torch.device) -> torch.device:
@@ -98,18 +97,41 @@ def choose_device(machine: Machine, name: str | torch.device) -> torch.device:
     return device
 
 
-def choose_precision(machine: Machine, device_type: str, precision: object, *, allow_fp16: bool) -> str:
-    """Lightning's full name for a precision. "auto" is the fastest one that the device has."""
-    if precision != "auto":
-        return _SHORT_NAMES.get(str(precision), str(precision))
-    if device_type == "cpu" and machine.cpu_bf16:
+def choose_precision(
+    machine: Machine, device_type: str, asked: object, takes_fp16: Callable[[], bool], *, training: bool
+) -> str:
+    """Lightning's full name for a precision that works. "auto" is the fastest one that the device has.
+
+    ``takes_fp16`` is called only if it matters, because it may have to fetch the model's config.
+    """
+    if asked != "auto":
+        check_precision(name := _SHORT_NAMES.get(str(asked), str(asked)), device_type, takes_fp16, training=training)
+        if (name, device_type) == ("16-mixed", "cpu"):
+            log.warning("Lightning has no 16-mixed for CPUs, so this runs in bf16-mixed.")
+            return "bf16-mixed"
+        return name
+    if (device_type == "cpu" and machine.cpu_bf16) or (device_type == "cuda" and machine.gpu_bf16):
         return "bf16-mixed"
-    if device_type == "cuda" and machine.gpu_bf16:
-        return "bf16-mixed"
-    return "16-mixed" if device_type == "cuda" and allow_fp16 else "32-true"
+    return "16-mixed" if device_type == "cuda" and takes_fp16() else "32-true"
 
 
-def check_precision(precision: str, device_type: str, *, takes_fp16: bool, training: bool) -> None:
+def choose_for_inference(
+    device: str | torch.device, precision: str, takes_fp16: Callable[[], bool]
+) -> tuple[torch.device, str]:
+    machine = this_machine() if str(device) != "cpu" or precision == "auto" else Machine()
+    device = choose_device(machine, device)
+    return device, choose_precision(machine, device.type, precision, takes_fp16, training=False)
+
+
+def autocast(device: torch.device, precision: str) -> AbstractContextManager[object]:
+    return torch.autocast(device.type, PRECISIONS[precision]) if precision.endswith("mixed") else nullcontext()
+
+
+def weight_dtype(precision: str) -> torch.dtype:
+    return torch.float32 if precision.endswith("mixed") else PRECISIONS[precision]
+
+
+def check_precision(precision: str, device_type: str, takes_fp16: Callable[[], bool], *, training: bool) -> None:
     if precision.startswith("transformer-engine"):
         raise InputError(
             f"The precision {precision} replaces a model's layers with its own, which lit_s2s cannot save or load. "
@@ -117,7 +139,7 @@ def check_precision(precision: str, device_type: str, *, takes_fp16: bool, train
         )
     if precision not in PRECISIONS:
         raise InputError(f"There is no precision {precision!r}. {suggest(precision, ['auto', *PRECISIONS])}")
-    if precision.startswith("16") and not takes_fp16:
+    if precision.startswith("16") and not takes_fp16():
         raise InputError("T5 and mT5 overflow in fp16. Set the precision to bf16-mixed, or to 32-true.")
     if precision == "16-true" and training:
         raise InputError("In 16-true, AdamW's state underflows and training diverges. Set the precision to 16-mixed.")

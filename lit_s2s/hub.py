@@ -24,7 +24,7 @@ _WEIGHT_FILES = (
 )
 _TIMEOUT_WITH_CACHE, _TIMEOUT_WITHOUT_CACHE = 5, 30  # seconds
 
-_LOCAL_ADVICE = "set model.pretrained to a folder that holds it, or start from scratch with model.pretrained=null."
+_LOCAL_ADVICE = "set `model.pretrained` to a folder with it, or start from scratch with `model.pretrained=null`."
 _MIRROR_ADVICE = "Set HF_ENDPOINT to a mirror, with HF_HUB_DISABLE_XET=1"
 
 

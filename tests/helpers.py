@@ -17,8 +17,8 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 
 import lit_s2s
+from lit_s2s.distributed import unsharded
 from lit_s2s.errors import Stopped
-from lit_s2s.nn.weights import unsharded
 from lit_s2s.training.run import Run
 
 ROOT = Path(__file__).parents[1]
@@ -144,16 +144,15 @@ def fit(task, records, batch_size=4, **arguments):
     return task
 
 
-def new_run(name, folder, *, batch_size=2, dropout=0.2, optim=None, checkpoint=None, **settings):
-    """A whole run as the command makes it, which goes on if the folder holds one. Keywords are the Trainer's."""
+def new_run(name, folder, *, batch_size=2, dropout=0.2, optim=None, checkpoint=None, callbacks=(), **settings):
+    """A whole run as the command makes it, which resumes if the folder holds one. Keywords are the Trainer's."""
     optim = {"lr": 0.01, **(optim or {})}
     task, records = variant(name, dropout=dropout, optim=optim)
     own = {"accelerator": "cpu", "max_epochs": 2, "log_every_n_steps": 2, "gradient_clip_val": 1.0}
     config = {"output_dir": str(folder), "resume": True, "seed": 0, "optim": optim, "checkpoint": checkpoint or {}}
     config["trainer"] = own | {"num_sanity_val_steps": 0} | settings
-    return Run(
-        task, lit_s2s.TextDataModule(records, records[:3], batch_size=batch_size, eval_batch_size=2, seed=0), config
-    )
+    data = lit_s2s.TextDataModule(records, records[:3], batch_size=batch_size, eval_batch_size=2, seed=0)
+    return Run(task, data, config, json.dumps(config), callbacks)
 
 
 class At(lightning.Callback):

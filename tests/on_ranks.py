@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 from unittest.mock import Mock
@@ -12,8 +13,8 @@ from helpers import DOCUMENTS, PAIRS, VARIANTS, At, Gradients, new_run, terminat
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 
 from lit_s2s import NerModule, Seq2SeqModule, ShardedStrategy, TextDataModule
+from lit_s2s.distributed import all_gather_objects
 from lit_s2s.errors import InputError, Stopped
-from lit_s2s.tasks.ranks import from_all_ranks
 
 
 def run(devices, folder, base):
@@ -30,6 +31,12 @@ def run(devices, folder, base):
         results[name] = train(task, records, records[:5])
         task.save(folder / name)
         assert (folder / name / "config.json").exists()  # on every rank
+    if task.global_rank == 0:  # after a save on one rank alone, the others still wait for the next
+        task.save(folder / "alone")
+        time.sleep(1)
+    task.save(folder / "together")
+    assert (folder / "together" / "config.json").exists()
+
     for name in ("unilm-nezha", "crf", "seq2seq-t5"):
         task, records = variant(name, optim={"fgm": 0.5, "ema": 0.9, "layer_decay": 0.8, "freeze_layers": 0})
         results[f"{name} with every option"] = train(task, records, records, accumulate_grad_batches=2)
@@ -38,21 +45,32 @@ def run(devices, folder, base):
         task, records = variant(name, activation_checkpointing=True)
         sharding = {"strategy": ShardedStrategy()} if devices > 1 else {}
         results[f"{name} under FSDP"] = train(task, records, records[:5], gradient_clip_val=1.0, **sharding)
-        assert devices == 1 or task.backbone.word_vectors.to_local().shape[0] < len(task.backbone.word_vectors)
+        assert devices == 1 or task.backbone.word_embeddings.to_local().shape[0] < len(task.backbone.word_embeddings)
         if name in ("unilm-bert", "crf", "seq2seq-t5"):  # three batches, so one rank has a filler
             data = TextDataModule(test=records[:3], predict=records[:3], eval_batch_size=1)
             task.trainer.test(task, data, verbose=False)
-            predicted = sum(from_all_ranks(sum(map(len, task.trainer.predict(task, data)))))
+            predicted = sum(all_gather_objects(sum(map(len, task.trainer.predict(task, data)))))
             results[f"{name} tested after FSDP"] = {"scores": task.scores, "predicted": predicted}
     if devices == 2:
         with pytest.raises(InputError, match="on every rank"):
             task.predict(records)
 
+    # A model that is large enough for the oneDNN linear layer and the chunked loss.
+    for strategy in ("DDP", "FSDP") if devices < 3 else ():
+        task, records = variant(
+            "unilm-bert", {"vocab_size": 150_000, "intermediate_size": 16_384, "initializer_range": 0.02}
+        )
+        sharding = {"strategy": ShardedStrategy()} if devices > 1 and strategy == "FSDP" else {}
+        long = [{"source": record["source"], "target": "好" * 150} for record in records[:3]]
+        task.max_target_length = 151
+        results[f"large under {strategy}"] = train(task, long, long, limit_val_batches=0, **sharding)["gradients"][0][
+            "lm_head.bias"
+        ]
+
     task, records = variant("mlm")
-    task.block_example = counted = Mock(wraps=task.block_example)
     data = TextDataModule(records * 9, records, batch_size=6)
     data.prepare(task, ["train", "val"])
-    counted.reset_mock()
+    task.processor.block_example = counted = Mock(wraps=task.processor.block_example)
     trainer(devices=devices, limit_val_batches=0, max_steps=4).fit(task, data)
     assert counted.call_count == 4 * 6 // devices  # each rank masks only its own blocks
 

@@ -5,8 +5,8 @@ from sklearn import metrics
 from sklearn.preprocessing import MultiLabelBinarizer
 
 import lit_s2s
-from lit_s2s.data.classify import Classified, kind_of
 from lit_s2s.data.reading import Reader
+from lit_s2s.data.records.classify import ClassifyRecord, kind_of
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ from lit_s2s.data.reading import Reader
 )
 def test_the_kind_is_told_from_the_data(tmp_path, name, content, kind, first):
     (tmp_path / name).write_text(content, encoding="utf-8")
-    records = Reader(Classified).read(tmp_path / name)
+    records = Reader(ClassifyRecord).read(tmp_path / name)
     assert kind_of(records) == kind
     assert records[0].to_json() == first if first else list(records[0].to_json()) == ["text", "text_pair", "label"]
 
@@ -64,13 +64,13 @@ def test_regression_gives_values_on_the_users_scale_and_scipys_correlations():
     assert task.scores["spearman"] == pytest.approx(stats.spearmanr(predicted, gold)[0], abs=1e-4)
 
 
-def test_the_longer_text_of_a_pair_gives_way_and_numbers_stay_numbers():
+def test_the_longer_text_of_a_pair_is_truncated_first_and_numbers_stay_numbers():
     records = [
         {"text": "好" * 30, "text_pair": "你你", "label": 10},
         {"text": "好", "text_pair": "你" * 30, "label": 9},
     ]
     task = fit(variant("classify", max_length=10)[0], records)
-    spelt = ["".join(task.tokenizer.names[i] for i in e.input.ids) for e in task.collate(records).examples]
+    spelt = ["".join(task.tokenizer.names[i] for i in e.inputs[0].ids) for e in task.collate(records).examples]
     assert spelt == ["[CLS]好好好好好[SEP]你你[SEP]", "[CLS]好[SEP]你你你你你你[SEP]"]
     assert task.labels == [9, 10]
     with pytest.raises(lit_s2s.InputError, match="reads pairs"):

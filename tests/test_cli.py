@@ -7,7 +7,7 @@ import shutil
 import pytest
 import torch
 import yaml
-from helpers import DOCUMENTS, PAIRS, ROOT, TINY_OVERRIDES, fit, published, python, write_jsonl
+from helpers import DOCUMENTS, PAIRS, ROOT, TINY_OVERRIDES, fit, published, python, variant, write_jsonl
 from hydra import compose, initialize_config_dir
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from safetensors.torch import load_file
@@ -16,6 +16,7 @@ from torch.testing import assert_close
 import lit_s2s
 from lit_s2s.cli.job import build_task
 from lit_s2s.cli.launch import resolve
+from lit_s2s.cli.main import lightning
 from lit_s2s.cli.overrides import rewrite
 
 DROPOUT = ["model.config.hidden_dropout_prob=0.2", "model.config.attention_probs_dropout_prob=0.2"]
@@ -40,14 +41,14 @@ def weights(checkpoint):
     return torch.load(checkpoint, weights_only=True)["state_dict"]
 
 
-def test_what_reading_the_test_set_finds_is_said_once(train, tmp_path):
+def test_what_reading_the_test_set_finds_is_reported_once(train, tmp_path):
     (tmp_path / "test.tsv").write_text("今天下雨\t下雨\n", encoding="utf-8")
     done = train("data.test=test.tsv", "trainer.max_steps=1")
     assert done.err.count("files with no header") == 1
     assert "test: count 1" in done.out
 
 
-def test_resume_with_no_folder_named_says_that_it_starts_anew(cli, tmp_path):
+def test_resume_with_no_folder_named_says_that_it_starts_a_new_run(cli, tmp_path):
     write_jsonl(tmp_path / "a.jsonl", DOCUMENTS)
     settings = ["task=ner", "data.train=a.jsonl", "trainer.max_steps=1", "trainer.logger=false", "resume=true"]
     done = cli("train", *TINY_OVERRIDES, *settings)
@@ -98,7 +99,7 @@ def test_a_run_cut_short_by_max_steps_validates_and_can_be_extended(train, tmp_p
     assert_close(weights("run/checkpoints/last.ckpt"), weights("whole/checkpoints/last.ckpt"), atol=0, rtol=0)
 
 
-def test_the_best_model_is_the_average_and_outlives_its_sources(train, cli, tmp_path):
+def test_the_best_model_has_the_averaged_weights_and_needs_no_other_file(train, cli, tmp_path):
     published(tmp_path / "base")
     done = train(
         "model.pretrained=base",
@@ -210,18 +211,19 @@ def test_lists_and_sweeps_of_chinese_values():
     assert list(sweep.sweep_string_iterator()) == ["'甲'", "'乙'"]
 
 
-@pytest.mark.parametrize(
-    "choice", [f"{path.parent.name}={path.stem}" for path in sorted(ROOT.glob("conf/[!d]*/*.yaml"))]
-)
+CHOICES = ["decode=greedy", *(f"{path.parent.name}={path.stem}" for path in sorted(ROOT.glob("conf/*/*.yaml")))]
+
+
+@pytest.mark.parametrize("choice", CHOICES)
 def test_every_config_composes_and_makes_its_task(choice):
     with initialize_config_dir(str(ROOT / "conf"), version_base="1.3"):
-        config = resolve(compose("config", [choice]), [choice])
+        config = resolve(compose("config", rewrite([choice])[-1:]), [choice])
     if choice == "model=auto":
         with pytest.raises(lit_s2s.InputError, match="Name a hub id or a folder"):
             build_task(config)
         config["model"]["pretrained"] = None
     task = build_task(config)
-    assert task.record_type.task == config["task"]["name"]
+    assert task.processor_type.record_type.task == config["task"]["name"]
     if choice.startswith("model=") and choice != "model=auto":
         assert sum(parameter.numel() for parameter in fit(task, PAIRS, max_epochs=0).parameters()) < 1e6
     assert config["data"]["train"] or not config["model"]["pretrained"]
@@ -279,3 +281,23 @@ def test_resuming_as_another_model_is_refused_and_changes_nothing(train, tmp_pat
         in train("resume=true", "model.config.hidden_size=32", status=1).err
     )
     assert (tmp_path / "run" / "config.yaml").read_text() == before
+
+
+@pytest.mark.parametrize("typed", ["speed=fast", "+speed=fast"])
+def test_a_config_group_of_the_user(train, tmp_path, typed):
+    (tmp_path / "mine" / "speed").mkdir(parents=True)
+    (tmp_path / "mine" / "speed" / "fast.yaml").write_text("# @package _global_\ntrainer: {max_epochs: 1}\n")
+    assert train(typed, "decode=greedy", "-cd", "mine").err.count("validation") == 1
+
+
+def test_each_front_end_spells_a_setting_as_its_user_types_it(train, cli, tmp_path):
+    with pytest.raises(lit_s2s.InputError, match=r"^optim\['lr'\] is -1"):
+        lit_s2s.NerModule(None, optim={"lr": -1})
+    with pytest.raises(lit_s2s.InputError, match="as pretrained, or set pretrained=None"):
+        lit_s2s.NerModule()
+    assert "Error: optim.lr is -1" in train("optim.lr=-1", status=1).err
+    done = cli("fit", "--model", "NerModule", "--model.pretrained", "null", "--model.crf_lr", -1, entry=lightning)
+    assert "--model.crf_lr is -1" in done.err
+    fit(*variant("unilm-bert")).save("model")
+    assert "--top-p is 2.0" in cli("predict", "model", "--text", "好", "--top-p", 2).err
+    assert "--field source=NAME" in cli("evaluate", "model", write_jsonl(tmp_path / "b.jsonl", [{"a": 1}])).err

@@ -13,10 +13,10 @@ from lit_s2s import InputError, load_tokenizer
 from lit_s2s.data import documents
 from lit_s2s.data.corpus import Corpus
 from lit_s2s.data.reading import Reader
-from lit_s2s.data.text import ContinuedText
+from lit_s2s.data.records.text import ContinuedText
 from lit_s2s.errors import SPELLED_OUT, Notices
-from lit_s2s.tokenization.stream import StreamStyle
-from lit_s2s.training import token_cache
+from lit_s2s.tokenization.stream import StreamFormat
+from lit_s2s.training.data import token_cache
 
 TEXT = "　　你好，\t再见\n  今天,下雨 \n \n\n北京\n"
 EXPECTED = {
@@ -77,7 +77,9 @@ def test_the_cache_is_reused_until_text_or_tokenizer_changes(tmp_path, caplog):
 
     def tokenized(tokenizer):
         caplog.clear()
-        stream, _ = token_cache.token_stream(corpus(path), tokenizer, StreamStyle(3, causal=True), notices := Notices())
+        stream, _ = token_cache.token_stream(
+            corpus(path), tokenizer, StreamFormat(3, causal=True), notices := Notices()
+        )
         return tokenizer.decode(stream.ids.tolist()), "Tokenizing" in caplog.text, notices.entries()
 
     path.write_text("你好\nNew\n", encoding="utf-8")
@@ -91,7 +93,7 @@ def test_the_cache_is_reused_until_text_or_tokenizer_changes(tmp_path, caplog):
     assert tokenized(load_tokenizer(vocabulary)) == ("再见new", True, [])
 
 
-def test_a_killed_writer_leaves_nothing_that_counts():
+def test_a_killed_writer_leaves_no_cache_entry():
     start = "import os; from lit_s2s.disk_cache import cached; "
     killed = python("-c", start + "cached('t', 'k', lambda d: ((d / 'a').write_text('half'), os.kill(os.getpid(), 9)))")
     assert killed.status == -9
@@ -100,7 +102,7 @@ def test_a_killed_writer_leaves_nothing_that_counts():
 
 
 def test_worker_processes_give_the_same_stream(tmp_path, monkeypatch):
-    tokenizer, style = load_tokenizer(write_vocabulary(tmp_path)), StreamStyle(3, whole_words=True)
+    tokenizer, style = load_tokenizer(write_vocabulary(tmp_path)), StreamFormat(3, whole_words=True)
     monkeypatch.setattr(token_cache, "_CHUNK_CHARACTERS", 20)
     streams = []
     for name, threshold in (("a.txt", 10**9), ("b.txt", 0)):
@@ -114,7 +116,7 @@ def test_worker_processes_give_the_same_stream(tmp_path, monkeypatch):
 def test_special_tokens_in_the_text_are_counted(tmp_path):
     tokenizer, notices = load_tokenizer(write_vocabulary(tmp_path)), Notices()
     records = [{"text": "你好"}, {"text": "[CLS]好[SEP]"}]
-    token_cache.token_stream(corpus(records), tokenizer, StreamStyle(3, (2,), causal=True), notices)
+    token_cache.token_stream(corpus(records), tokenizer, StreamFormat(3, (2,), causal=True), notices)
     assert notices.entries() == [(SPELLED_OUT, ("record 2", None), 2)]
 
 

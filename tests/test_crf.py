@@ -1,5 +1,6 @@
 import re
 from itertools import product
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -7,9 +8,12 @@ from helpers import shaken
 from torch.testing import assert_close
 
 from lit_s2s import CRF
-from lit_s2s.nn.entity_heads import PointerHead, Span, TagHead
+from lit_s2s.nn.backbones.positions import rotate, sinusoids
+from lit_s2s.nn.heads.ner import TagHead
+from lit_s2s.nn.heads.pointer import GlobalPointer, SpanTargets
 from lit_s2s.nn.packing import Ragged
-from lit_s2s.nn.positions import rotate, sinusoids
+from lit_s2s.processing.spans import Span
+from lit_s2s.schema import NerSettings
 
 BIO = ["O", "B-PER", "I-PER", "B-LOC", "I-LOC"]
 SCHEMES = [  # tags, and the legal paths as a pattern over their numbers
@@ -91,12 +95,20 @@ def test_float32_under_mixed_precision_and_on_long_text():
         assert_close(crf.marginals(emissions), marginals.float())
 
 
+def tag_head():
+    return TagHead(SimpleNamespace(settings=NerSettings(labels=["A", "B"])), SimpleNamespace(hidden_size=4))
+
+
+def batch_of(lengths, targets=None):
+    return SimpleNamespace(output_index=Ragged.of(lengths), targets=targets)
+
+
 def test_an_entity_score_is_the_probability_of_exactly_that_span():
-    head, lengths = TagHead(4, 2, chain=True).double(), [5, 0, 4, 5, 1, 5]
+    head, lengths = tag_head().double(), [5, 0, 4, 5, 1, 5]
     head.crf = random_crf(BIO)
     emissions = torch.randn(sum(lengths), 5, dtype=torch.double) * 2
     with torch.no_grad():
-        found = head.find(emissions, Ragged.of(lengths))
+        found = head.decode(emissions, batch_of(lengths))
     assert found[1] == []
     assert any(span.end - span.start > 1 for spans in found for span in spans)
     for spans, rows in zip(found, emissions.split(lengths), strict=True):
@@ -110,7 +122,7 @@ def test_an_entity_score_is_the_probability_of_exactly_that_span():
 
 
 def test_pointer_loss_equals_the_published_formula():
-    head, lengths = shaken(PointerHead(6, labels=2, width=5, size=4)), [5, 3]
+    head, lengths = shaken(GlobalPointer(6, labels=2, width=5, size=4)), [5, 3]
     hidden, gold = torch.randn(8, 6), [{(0, 1, 0), (0, 3, 1)}, {(2, 2, 1)}]
     expected = 0
     for rows, spans in zip(hidden.split(lengths), gold, strict=True):
@@ -125,14 +137,14 @@ def test_pointer_loss_equals_the_published_formula():
                     (above + (-score).exp(), below) if (i, j, label) in spans else (above, below + score.exp())
                 )
             expected += torch.log(above * below)
-    documents, targets = Ragged.of(lengths), head.targets([Span(0, 2, 0), Span(0, 4, 1), Span(7, 8, 1)], 8)
-    assert_close(ours := head.loss(head(hidden, documents), targets, Ragged.groups(lengths)), expected)
+    targets = head.gold([Span(0, 2, 0), Span(0, 4, 1), Span(7, 8, 1)])
+    assert_close(ours := head.span_loss(head(hidden, batch_of(lengths)), targets, Ragged.groups(lengths)), expected)
     assert_close(*(torch.autograd.grad(loss, list(head.parameters())) for loss in (ours, expected)))
 
 
 def test_one_long_document_does_not_widen_the_others():
-    head, lengths = shaken(TagHead(4, 2, chain=True)), [3, 400, 0, 20, 7]
+    head, lengths = shaken(tag_head()), [3, 400, 0, 20, 7]
     scores, tags = torch.randn(430, 5), torch.zeros(430, dtype=torch.long)
     groups = Ragged.groups(lengths)
     assert sum(group.mask.numel() for group in groups) == 400 + 4 * 20
-    assert_close(head.loss(scores, tags, groups), head.loss(scores, tags, [Ragged.of(lengths)]))
+    assert_close(*(head.loss(scores, batch_of(lengths, SpanTargets(tags, x))) for x in (groups, [Ragged.of(lengths)])))

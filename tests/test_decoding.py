@@ -9,12 +9,12 @@ from helpers import TINY, shaken
 from lit_s2s import InputError
 from lit_s2s.decoding.scores import next_scores, sample
 from lit_s2s.decoding.search import search
-from lit_s2s.decoding.settings import DecodeSettings
-from lit_s2s.nn.cache import UniLMDecoder
-from lit_s2s.nn.config import EncoderConfig
-from lit_s2s.nn.encoder import Encoder
-from lit_s2s.nn.lm_head import LanguageModelHead
-from lit_s2s.nn.packing import Tokens, pack
+from lit_s2s.nn.backbones.config import EncoderConfig
+from lit_s2s.nn.backbones.encoder import Encoder
+from lit_s2s.nn.backbones.unilm_decoder import UniLMDecoder
+from lit_s2s.nn.packing import pack
+from lit_s2s.processing.base import Tokens
+from lit_s2s.schema import DecodeSettings
 
 END = 0
 SOURCES = [[1, 2, 3], [4, 1, 1, 2, 5, 3, 2] * 5, [5], [2, 2, 4, 4, 1, 3, 5, 1], [3, 3], [1, 5, 2, 4]]
@@ -23,8 +23,11 @@ SOURCES = [[1, 2, 3], [4, 1, 1, 2, 5, 3, 2] * 5, [5], [2, 2, 4, 4, 1, 3, 5, 1], 
 class Model:
     def __init__(self, positions="absolute"):
         limits = {"max_relative_position": 5, "max_position_embeddings": 8 if positions == "hierarchical" else 64}
-        config = EncoderConfig(**TINY, **limits, vocab_size=6, positions=positions, tie_word_embeddings=False)
-        self.encoder, self.head = shaken(Encoder(config)), shaken(LanguageModelHead(config))
+        config = EncoderConfig(**TINY, **limits, vocab_size=6, positions=positions)
+        self.encoder, self.head = (
+            shaken(Encoder(config)),
+            shaken(torch.nn.Linear(config.hidden_size, config.vocab_size)),
+        )
         with torch.no_grad():  # even odds on average, so that the context decides and texts end at different steps
             self.head.bias -= torch.tensor([self.next(source, [1] * n) for source in SOURCES for n in range(4)]).mean(0)
 
@@ -41,7 +44,7 @@ class Model:
         """From a whole forward pass, with no cache."""
         ids = [*source, *target]
         hidden = self.encoder.encode(pack([Tokens(ids, [len(ids) - 1], len(source))]))
-        return self.head.logits(hidden, self.encoder.word_vectors)[0].log_softmax(0).tolist()
+        return self.head(hidden)[0].log_softmax(0).tolist()
 
     def plain_beam_search(self, source, width, max_length=10, penalty=1.0):
         open_beams, finished = [(0.0, [])], []

@@ -27,20 +27,29 @@ import lit_s2s
 from lit_s2s.cluster import launched_as
 
 
+@pytest.fixture(scope="module")
+def on_one_device(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    published(folder / "base")  # with a pooler and a next-sentence head, which we do not train
+    return folder, on_ranks.run(1, folder / "one", folder / "base")
+
+
 @pytest.mark.parametrize("devices", [2, 3])
-def test_a_plain_trainer_gives_the_gradients_and_scores_of_one_device(tmp_path, devices):
-    published(tmp_path / "base")  # with a pooler and a next-sentence head, which we do not train
-    expected = on_ranks.run(1, tmp_path / "one", tmp_path / "base")
-    done = python(on_ranks.__file__, devices, tmp_path, tmp_path / "base")
+def test_a_plain_trainer_gives_the_gradients_and_scores_of_one_device(tmp_path, subtests, on_one_device, devices):
+    folder, expected = on_one_device
+    done = python(on_ranks.__file__, devices, tmp_path, folder / "base")
     assert done.status == 0, done.err
     results = torch.load(tmp_path / "results.pt")
     assert len(results) > len(VARIANTS) * (2 if devices == 2 else 1)
-    assert_close(results, {name: expected[name] for name in results}, atol=5e-5, rtol=1e-3)
+    for scenario, result in results.items():
+        with subtests.test(scenario):
+            assert_close(result, expected[scenario], atol=5e-5, rtol=1e-3)
     assert results["crf"]["scores"]["count"] == results["one right in five"]["scores"]["count"] == 5
     assert results["one right in five"]["scores"]["exact_match"] == pytest.approx(0.2)
     assert len(results["pretrained NerModule"]["gradients"]) == 3
     for name in VARIANTS:
-        assert_close(*(lit_s2s.load(f / name).embed("你好") for f in (tmp_path, tmp_path / "one")), atol=2e-3, rtol=0)
+        with subtests.test(f"{name} as saved"):
+            assert_close(*(lit_s2s.load(x / name).embed("你好") for x in (tmp_path, folder / "one")), atol=2e-3, rtol=0)
     assert lit_s2s.load(tmp_path / "kept" / "NerModule.ckpt").labels == ["LOC", "ORG", "PER"]
 
 

@@ -1,10 +1,13 @@
 import re
 import shlex
+from itertools import pairwise
 
 import pytest
 from helpers import PAIRS, ROOT, TEXTS, published, python, write_jsonl
 
-from lit_s2s.data.seq2seq import Pair
+import lit_s2s
+from lit_s2s.cli.main import _parser
+from lit_s2s.data.records.seq2seq import Pair
 
 PAGES = [*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")]
 
@@ -38,19 +41,46 @@ def blocks(page, language):
 @pytest.mark.parametrize(
     "page", [page for page in sorted(PAGES) if "lit-s2s" in "".join(blocks(page, "sh"))], ids=lambda page: page.name
 )
-def test_the_commands_run(cli, users_files, tmp_path, page):
+def test_the_commands_run(cli, users_files, tmp_path, monkeypatch, page):
     """Blocks marked ``sh`` run as typed. Those marked ``bash`` need a download, a cluster or a peer's file."""
+    monkeypatch.syspath_prepend(ROOT)
     lines = [shlex.split(line, comments=True) for block in blocks(page, "sh") for line in block.splitlines()]
     for command in (line[1:] for line in lines if line[:1] == ["lit-s2s"]):
         starts_ranks = any("devices" in word for word in command)
         done = python("-m", "lit_s2s", *command, cwd=tmp_path) if starts_ranks else cli(*command)
         assert done.status == 0, (command, done.err)
+        outputs = [word.partition("=")[2] for word in command if word.startswith("output_dir=")]
+        outputs += [word for before, word in pairwise(command) if before == "--output"]
+        assert all((tmp_path / output).exists() for output in outputs)
+        assert done.out or outputs, command
 
 
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+def test_links_lead_to_a_file_and_a_heading(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
+def test_the_commands_that_cannot_run_here_have_real_flags_and_keys(cli, page):
+    text = "".join(blocks(page, "bash")).replace("\\\n", " ")
+    for command in (shlex.split(line, comments=True)[1:] for line in text.splitlines() if line.startswith("lit-s2s ")):
+        if command[0] == "train":
+            done = cli(*(word for word in command if word != "-m" and "(" not in word), "--cfg", "job")
+            assert "output_dir:" in done.out, (command, done.err)
+        else:
+            assert callable(_parser().parse_args(command).run)
+
+
+def test_the_page_on_extending_runs(users_files, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (snippet,) = blocks(ROOT / "docs" / "extending.md", "python")
+    exec(snippet, {"__name__": "script"})
+    assert lit_s2s.load("tagger", module=lit_s2s.NerModule).labels == ["LOC"]
 
 
 def test_the_readmes_python_runs(users_files, tmp_path):

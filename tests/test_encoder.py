@@ -9,7 +9,8 @@ from torch.testing import assert_close
 
 import lit_s2s
 from lit_s2s import InputError, load_encoder
-from lit_s2s.nn.packing import Tokens, pack
+from lit_s2s.nn.packing import pack
+from lit_s2s.processing.base import Tokens
 
 REFERENCES = ROOT / "tests" / "references"
 CLOSE = {"atol": 1e-4, "rtol": 0}
@@ -52,7 +53,7 @@ def test_nezha_equals_transformers_4(tmp_path, inputs):
 
     task = lit_s2s.Seq2SeqModule(REFERENCES / "nezha", tokenizer={"path": str(write_vocabulary(tmp_path, TOKENS[:40]))})
     task.eval().configure_model()
-    logits = task.lm_head.logits(task.backbone.encode(packed(inputs, unilm=True)), task.backbone.word_vectors)
+    logits = task.lm_head.output_layer().logits(task.lm_head(task.backbone.encode(packed(inputs, unilm=True))))
     assert_close(logits, inputs["unilm_logits"][real], **CLOSE)
 
 
@@ -123,14 +124,14 @@ def test_overrides_keep_learned_rows(tmp_path, inputs):
 
     with pytest.raises(InputError, match="16 positions"):
         load_encoder(tmp_path)(inputs["ids"])
-    with pytest.raises(InputError, match=r"Did you mean model.config.max_position_embeddings"):
+    with pytest.raises(InputError, match=r"Did you mean config\['max_position_embeddings"):
         load_encoder(tmp_path, max_positon_embeddings=32)
     with pytest.raises(InputError, match="gives shape"):
         load_encoder(tmp_path, intermediate_size=48)
 
 
 def test_weights_that_cannot_be_had_name_the_ways_out():
-    with pytest.raises(InputError, match=r"folder.*HF_ENDPOINT.*model.pretrained=null"):
+    with pytest.raises(InputError, match=r"folder.*HF_ENDPOINT.*pretrained=None"):
         load_encoder("nobody/no-such-model")
 
 

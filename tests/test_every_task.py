@@ -37,7 +37,7 @@ def gradients(name, optim=None, **arguments):
 @pytest.mark.parametrize("optim", [{}, {"fgm": 0.5}])
 def test_accumulation_changes_no_gradient(name, optim):
     whole = gradients(name, optim)
-    assert len(whole) >= 2  # of seven records the second step has one, and most of its parts are fillers
+    assert len(whole) >= 2  # of seven records the second step has one, and most of its micro-batches are fillers
     assert_close(gradients(name, optim, accumulate_grad_batches=4), whole, atol=2e-5, rtol=1e-3)
 
 
@@ -71,11 +71,11 @@ def test_every_parameter_gets_a_gradient(name):
     ] == []
 
 
-def test_a_foreign_loader_gives_its_batch_mean(name):
+def test_a_plain_dataloader_gives_its_batch_mean(name):
     task, records = variant(name)
     fit(task, records, max_epochs=0)
     batch = next(iter(DataLoader(records, 7, collate_fn=task.collate)))
-    expected = torch.autograd.grad(task(batch).loss, task.backbone.word_vectors)[0]
+    expected = torch.autograd.grad(task(batch).loss, task.backbone.word_embeddings)[0]
     trainer(callbacks=[kept := Gradients()]).fit(task, DataLoader([batch], None))
     assert_close(next(iter(kept.steps[0].values())), expected)
 
@@ -116,6 +116,7 @@ def test_a_moved_folder_and_a_checkpoint_need_nothing_else(name, tmp_path):
         assert not any(module.training for module in loaded.modules())
         assert_close(loaded.state_dict(), task.state_dict(), atol=0, rtol=0)
         assert loaded.predict(records) == task.predict(records)
+    assert lit_s2s.Predictor(tmp_path / "moved").predict(records) == task.predict(records)
 
 
 def test_dropout_is_on_in_every_training_step(name, tmp_path):
@@ -147,7 +148,7 @@ def test_fp16_as_on_a_gpu_without_bf16(name):
         assert task.trainer.optimizers[0].defaults["fused"]
         return task.scores["loss"], torch.cat([gradient.flatten() for gradient in kept.steps[0].values()])
 
-    if not variant(name)[0].takes_fp16:
+    if not variant(name)[0].builder.takes_fp16():
         pytest.skip("it is refused")
     scaler = torch.amp.GradScaler("cpu", init_scale=64.0)
     loss, scaled = first_gradients(plugins=[MixedPrecision("16-mixed", "cpu", scaler)])
@@ -160,7 +161,7 @@ def test_fp16_as_on_a_gpu_without_bf16(name):
 def test_training_with_the_weights_in_another_dtype(name, precision):
     exact = fit(*variant(name)).scores
     task = fit(*variant(name), precision=precision, gradient_clip_val=1.0)
-    assert task.backbone.word_vectors.dtype == PRECISIONS[precision]
+    assert task.backbone.word_embeddings.dtype == PRECISIONS[precision]
     assert task.scores["loss"] == pytest.approx(exact["loss"], rel=1e-3 if precision == "64-true" else 0.05)
     assert len(task.predict(VARIANTS[name][2])) == 7
 
@@ -171,7 +172,7 @@ def test_inference_in_every_precision(name, cli):
     write_jsonl(Path("a.jsonl"), records)
     (exact,) = cli("evaluate", "model", "a.jsonl").records()
     for precision in ("bf16-mixed", "bf16-true", "16-true", "64-true"):
-        if precision.startswith("16") and not task.takes_fp16:
+        if precision.startswith("16") and not task.builder.takes_fp16():
             assert "overflow in fp16" in cli("evaluate", "model", "a.jsonl", "--precision", precision).err
             continue
         (scores,) = cli("evaluate", "model", "a.jsonl", "--precision", precision).records()
@@ -185,4 +186,32 @@ def test_a_training_step_waits_for_no_device_and_makes_no_tensor_on_another(name
     task, records = variant(name, dropout=0.2, optim={"fgm": 0.5})
     batch = fit(task, records, max_epochs=0).collate(records).to("meta")
     task.to("meta").training_step(batch, 0).backward()
-    assert all(parameter.grad.is_meta for parameter in task.backbone.stages()[-1])
+    assert all(parameter.grad.is_meta for parameter in task.backbone.parameters_by_depth()[-1])
+
+
+def test_all_outputs_come_from_one_pass_of_the_backbone(name):
+    task, records = variant(name, dropout=0.3)
+    batch = fit(task, records, max_epochs=0).collate(records[:2])
+
+    def call(*outputs):
+        calls = []
+        with task.backbone.layers[0].register_forward_hook(lambda *_: calls.append(1)):
+            torch.manual_seed(0)
+            return task.train()(batch, outputs), len(calls)
+
+    (alone, passes), (states, _) = call("loss"), call("hidden_states")
+    together, all_passes = call("loss", "logits", "hidden_states")
+    assert all_passes == passes
+    assert_close(together.hidden_states, states.hidden_states)
+    task.eval()
+    assert_close(task(batch, ["loss", "last_hidden_state"]).loss, task(batch).loss)
+    assert alone.loss != task(batch).loss
+
+
+def test_long_batches_go_through_the_backbone_in_several_calls_with_the_same_loss(name, monkeypatch):
+    task, records = variant(name)
+    whole = fit(task, records, max_epochs=0).collate(records)
+    monkeypatch.setattr("lit_s2s.nn.network.MAX_BATCH_TOKENS", 12)
+    chunked = task.collate_examples(whole.examples)
+    assert len(chunked.inputs) > len(whole.inputs)
+    assert_close(task(chunked).loss, task(whole).loss)

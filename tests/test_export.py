@@ -46,7 +46,7 @@ def test_transformers_loads_it_whole_and_gives_the_same_outputs(cli, name, argum
     model, report = getattr(transformers, f"AutoModel{kind}").from_pretrained("theirs", output_loading_info=True)
     assert not any(report.values())
     text, pair = TEXTS[1:]
-    assert len(tokenizer(text * 99, truncation=True)["input_ids"]) == task.input_limit
+    assert len(tokenizer(text * 99, truncation=True)["input_ids"]) == task.processor.input_limit
     if kind == "ForSequenceClassification":
         theirs = model(**tokenizer(text, pair, return_tensors="pt")).logits
         ours = task([{"text": text, "text_pair": pair}], ["logits"]).logits

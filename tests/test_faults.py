@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import resource
+import shutil
 import signal
 import time
 from pathlib import Path
@@ -23,9 +24,11 @@ from helpers import (
     published,
     start,
     stopped,
+    trainer,
     variant,
     write_jsonl,
 )
+from lightning.pytorch.callbacks import ModelCheckpoint
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.testing import assert_close
 
@@ -68,12 +71,31 @@ def test_steps_lost_in_a_crash_leave_no_trace_in_any_log(tmp_path):
     assert [step for step, _ in board("whole")["train/loss"]] == list(range(8))
 
 
-def test_patience_carries_over_and_a_run_that_it_ended_stays_ended(tmp_path):
+def test_early_stopping_survives_a_resume_and_a_stopped_run_stays_stopped(tmp_path):
     settings = {"optim": {"lr": 0.0}, "checkpoint": {"patience": 2}, "max_epochs": 9}
     stopped(new_run("unilm-bert", tmp_path, **settings), 9)
     for _ in range(2):
         (run := new_run("unilm-bert", tmp_path, **settings)).fit()
         assert [step for step, _ in run.history.series("val/loss")] == [4, 8, 12]
+
+
+def test_deleting_the_log_does_not_change_when_training_stops(tmp_path):
+    settings = {"optim": {"lr": 0.0}, "checkpoint": {"patience": 2}, "max_epochs": 9}
+    stopped(new_run("unilm-bert", tmp_path, **settings), 9)
+    shutil.rmtree(tmp_path / "logs")
+    (run := new_run("unilm-bert", tmp_path, **settings)).fit()
+    assert run.history.step == 12
+
+
+def test_a_plain_trainer_resumes_from_lightning_s_own_checkpoint(tmp_path):
+    def trained(**resume):
+        task, records = variant("crf", dropout=0.2, optim={"lr": 0.01})
+        callbacks = [ModelCheckpoint(tmp_path, "{epoch}", save_top_k=-1)]
+        own = trainer(max_epochs=2, callbacks=callbacks, enable_checkpointing=True)
+        own.fit(task, lit_s2s.TextDataModule(records, records, batch_size=2), **resume)
+        return task.state_dict()
+
+    assert_close(trained(), trained(ckpt_path=tmp_path / "epoch=0.ckpt"), atol=0, rtol=0)
 
 
 def test_changed_settings_and_data_are_named(cli, tmp_path):
@@ -85,6 +107,9 @@ def test_changed_settings_and_data_are_named(cli, tmp_path):
     write_jsonl(tmp_path / "a.jsonl", PAIRS[::-1])
     assert "the content of data.train" in cli(*train).err
     assert {path: path.read_bytes() for path in before} == before
+    checkpoint = torch.load("run/checkpoints/last.ckpt", weights_only=True)
+    del checkpoint["run"]["config"]["optim"]["layer_decay"]  # as if a later release had added that setting
+    torch.save(checkpoint, "run/checkpoints/last.ckpt")
     write_jsonl(tmp_path / "moved.jsonl", PAIRS)
     done = cli(*train, "data.train=moved.jsonl", "trainer.max_epochs=2")
     assert done.status == 0
@@ -115,7 +140,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_and_model_whole(tmp_path, valida
     assert_close(outcome(tmp_path / "run"), outcome(tmp_path / "whole"), atol=0, rtol=0)
 
 
-def test_new_weights_go_into_a_model_folder_that_never_leaves_its_place(tmp_path):
+def test_new_weights_replace_one_file_and_not_the_model_folder(tmp_path):
     places = set()
     for weights in "ab":
         with replacing(tmp_path / "model") as draft:
@@ -126,9 +151,9 @@ def test_new_weights_go_into_a_model_folder_that_never_leaves_its_place(tmp_path
     assert (len(places), (tmp_path / "model" / "model.safetensors").read_text()) == (1, "b")
 
 
-def test_a_loss_that_is_no_number_overwrites_nothing(tmp_path):
+def test_a_nan_loss_overwrites_no_checkpoint(tmp_path):
     run = new_run("crf", tmp_path, checkpoint={"every_n_train_steps": 1}, log_every_n_steps=50)
-    error = stopped(run, 6, lambda: run.task.head.emit.bias.register_hook(lambda slope: slope * torch.nan))
+    error = stopped(run, 6, lambda: run.task.head.emit.bias.register_hook(lambda gradient: gradient * torch.nan))
     assert "diverged by step 6" in str(error)
     assert torch.load(run.last, weights_only=True)["global_step"] == 5
     for saved in (run.last, tmp_path / "model"):
@@ -160,7 +185,10 @@ def test_two_devices_end_together_with_one_message(tmp_path, whom, number, statu
     os.kill({"group": -first.pid, "first": first.pid, "second": second}[whom], number)
     done = finish(first)
     assert "Traceback" not in done.err
-    assert (done.status, words in done.err) == (status, True) or "terminated with code -9" in done.err, done.err
+    if whom == "second" and done.status == -signal.SIGKILL:  # Lightning's own watchdog has seen it first
+        assert "terminated with code -9" in done.err
+    else:
+        assert (done.status, words in done.err) == (status, True), done.err
     step = torch.load(last, weights_only=True)["global_step"]
     assert whom != "group" or done.err.count(f"Step {step} is saved") == 1
 
@@ -210,7 +238,7 @@ def test_a_model_with_no_checkpoint_is_not_trained_over(tmp_path):
         new_run("crf", tmp_path)
 
 
-def test_a_time_limit_inside_a_step_saves_the_one_before_and_starts_anew(tmp_path):
+def test_max_time_in_mid_step_saves_the_last_whole_step_and_restarts_its_clock_on_resume(tmp_path):
     def run(seconds):
         made = new_run("crf", tmp_path, accumulate_grad_batches=2, max_time={"seconds": seconds})
         return made, made.trainer.callbacks[[type(c).__name__ for c in made.trainer.callbacks].index("Timer")]

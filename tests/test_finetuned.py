@@ -42,7 +42,7 @@ def finetuned(folder, kind, labels, architecture="bert", **config):
     return model
 
 
-def framed(text):
+def add_special_tokens(text):
     return torch.tensor([[2, *map(TOKENS.index, text), 3]])
 
 
@@ -68,7 +68,7 @@ def test_each_architectures_heads_give_its_logits(tmp_path, architecture):
     for kind, labels, positions in (("Token", TAGS, slice(1, -1)), ("Sequence", ["好", "中", "差"], slice(None))):
         model = finetuned(tmp_path / kind, kind, labels, architecture)
         logits = lit_s2s.load(tmp_path / kind)([TEXTS[0]], ["logits"]).logits
-        assert_close(logits, model(framed(TEXTS[0])).logits[:, positions], atol=1e-4, rtol=1e-4)
+        assert_close(logits, model(add_special_tokens(TEXTS[0])).logits[:, positions], atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_each_architectures_heads_give_its_logits(tmp_path, architecture):
 def test_each_kind_of_classifier(cli, labels, config, answer):
     model = finetuned("theirs", "Sequence", labels, **config)
     (prediction,) = cli("predict", "theirs", "--text", TEXTS[0]).records()
-    assert prediction["label"] == answer(model(framed(TEXTS[0])).logits[0])
+    assert prediction["label"] == answer(model(add_special_tokens(TEXTS[0])).logits[0])
 
 
 def test_a_baseline_keeps_the_case_that_it_was_trained_with(tmp_path):
@@ -163,7 +163,7 @@ def test_an_encoder_decoder_generates_with_its_own_settings(cli, kind):
     model.generation_config = transformers.GenerationConfig(decoder_start_token_id=0, eos_token_id=3, **settings)
     model.save_pretrained("theirs")
     tokenizer, source = lit_s2s.load_tokenizer("theirs"), PAIRS[0]["source"]
-    expected = tokenizer.decode(model.generate(framed(source))[0].tolist(), source)
+    expected = tokenizer.decode(model.generate(add_special_tokens(source))[0].tolist(), source)
     assert cli("predict", "theirs", "--text", source).records()[0]["prediction"] == expected
     assert cli("evaluate", "theirs", write_jsonl(Path("a.jsonl"), PAIRS)).records()[0]["count"] == 7
 

@@ -9,8 +9,8 @@ import torch
 from helpers import ROOT, assert_same_predictions, new_run
 
 import lit_s2s
-from lit_s2s.settings import flatten
 from lit_s2s.storage.model_folder import FORMAT_VERSION
+from lit_s2s.validation import flatten
 
 FIXTURES = ROOT / "tests" / "formats"
 
@@ -58,7 +58,7 @@ def test_a_saved_model_gives_the_outputs_that_it_gave(folder):
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_a_saved_run_goes_on(tmp_path, version):
+def test_a_saved_run_resumes(tmp_path, version):
     shutil.copytree(FIXTURES / str(version) / "crf", tmp_path / "run")
     (run := new_run("crf", tmp_path / "run", max_epochs=21)).fit()
     assert [step for step, _ in run.history.series("val/loss")] == [80, 84]

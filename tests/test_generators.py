@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
 from lit_s2s import ClmModule, InputError, MlmModule, Seq2SeqModule, SpanCorruptionModule, load
+from lit_s2s.decoding.predict import generate
 from lit_s2s.nn import lm_loss
 
 CLS, SEP = 2, 3
@@ -59,7 +60,7 @@ MODELS = {
 
 
 def their_loss(model, source, target):
-    """The summed loss of one framed pair, from transformers' own ``labels``."""
+    """The summed loss of one add_special_tokens pair, from transformers' own ``labels``."""
     if not model.config.is_encoder_decoder:
         inputs = {"input_ids": source + target, "labels": [-100] * len(source) + target}
     else:
@@ -76,15 +77,17 @@ def their_loss(model, source, target):
 def _chunks(request, monkeypatch):
     if request.param:
         monkeypatch.setattr(lm_loss, "_CHUNK_LOGITS", 1)
-        monkeypatch.setattr(lm_loss, "_LEAST_ROWS", 3)
+        monkeypatch.setattr(lm_loss, "_MIN_ROWS", 3)
 
 
 @pytest.mark.usefixtures("_chunks")
 @pytest.mark.parametrize("name", MODELS)
 def test_seq2seq_loss_and_gradients_equal_transformers(tmp_path, name):
     reference = MODELS[name](tmp_path / "base")
-    framed = [([CLS, *ids(pair["source"]), SEP], [*ids(pair["target"]), SEP]) for pair in PAIRS]
-    expected = sum(their_loss(reference, *pair) for pair in framed) / sum(len(target) for _, target in framed)
+    add_special_tokens = [([CLS, *ids(pair["source"]), SEP], [*ids(pair["target"]), SEP]) for pair in PAIRS]
+    expected = sum(their_loss(reference, *pair) for pair in add_special_tokens) / sum(
+        len(target) for _, target in add_special_tokens
+    )
     Seq2SeqModule(tmp_path / "base").save(tmp_path / "ours")
     for task in (Seq2SeqModule(tmp_path / "base"), load(tmp_path / "ours"), Seq2SeqModule(tmp_path / "ours")):
         assert_close(task(PAIRS).loss, expected, atol=1e-4, rtol=0)
@@ -122,7 +125,7 @@ def test_masked_and_span_losses_equal_transformers(tmp_path):
     task = MlmModule(tmp_path / "bert")
     batch = task.collate(TEXTS[2:3])
     inputs = batch.inputs[0]
-    labels = torch.full_like(inputs.ids, -100).index_copy(0, inputs.wanted, batch.labels)
+    labels = torch.full_like(inputs.ids, -100).index_copy(0, inputs.output_positions, batch.targets)
     assert_close(task(batch).loss, reference(inputs.ids[None], labels=labels[None]).loss, atol=1e-4, rtol=0)
 
     sentinels = [f"<extra_id_{number}>" for number in range(30)]
@@ -130,7 +133,7 @@ def test_masked_and_span_losses_equal_transformers(tmp_path):
     write_vocabulary(tmp_path / "t5", TOKENS + sentinels[::-1])
     task = SpanCorruptionModule(tmp_path / "t5")
     batch = task.collate(TEXTS[2:3])
-    expected = their_loss(reference, batch.inputs[0].ids.tolist(), batch.labels.tolist())
+    expected = their_loss(reference, batch.inputs[0].ids.tolist(), batch.targets.tolist())
     assert_close(task(batch).loss * batch.count, expected, atol=1e-4, rtol=1e-5)
 
 
@@ -170,7 +173,7 @@ def test_exported_models_load_whole_and_generate_the_same(cli, tmp_path, name, b
             "suppress_tokens": [0, 1, CLS, 4],
         }
     with torch.no_grad():
-        results = task.generate(task.collate(sources).examples)
+        results = generate(task.lm_head, task.processor, task.collate(sources))
     for source, (ours,) in zip(sources, results, strict=True):
         prompt = torch.tensor([tokenizer(source)["input_ids"]])
         theirs = model.generate(prompt, **options)[0, {"gpt2": prompt.shape[1], "bart": 2}.get(name, 1) :]
@@ -205,7 +208,8 @@ def test_a_sentinel_stays_out_of_summaries_and_in_infilling(tmp_path):
     model.save_pretrained(tmp_path)
     assert Seq2SeqModule(tmp_path).predict("你", max_length=2)[0]["prediction"] == "好好"
     infiller = SpanCorruptionModule(tmp_path, decode={"max_length": 2}).eval()
-    assert infiller.generate(infiller.collate(["你[MASK]"]).examples) == [[[len(TOKENS)] * 2]]
+    batch = infiller.collate(["你[MASK]"])
+    assert generate(infiller.lm_head, infiller.processor, batch) == [[[len(TOKENS)] * 2]]
     assert infiller.predict("你<extra_id_0>", max_length=2)[0]["prediction"] == "你<extra_id_0>"
     assert infiller.predict("你<extra_id_0>了", max_length=2, no_repeat_ngram=1)[0]["prediction"] == "你好了"
 
@@ -246,6 +250,8 @@ def test_each_step_reads_one_new_token(tmp_path, name):
     MODELS[name](tmp_path)
     task, widths = Seq2SeqModule(tmp_path), []
     task.configure_model()
-    task.backbone.model.get_output_embeddings().register_forward_pre_hook(lambda _, x: widths.append(x[0].shape[1]))
+    task.backbone.model.get_output_embeddings().register_forward_pre_hook(
+        lambda _, x: widths.append(x[0].shape[1]), prepend=True
+    )
     task.predict(["今天下雨", "好"], beams=2, min_length=4, max_length=4)
     assert widths[1:] == [1, 1, 1]

@@ -62,7 +62,7 @@ def test_a_step_in_mixed_precision_makes_no_host_wait(name, precision):
 
     needs_cuda()
     task, records = variant(name, dropout=0.1, optim={"ema": 0.9})
-    if not (task.takes_fp16 if precision == "16-mixed" else hardware.this_machine().gpu_bf16):
+    if not (task.builder.takes_fp16() if precision == "16-mixed" else hardware.this_machine().gpu_bf16):
         pytest.skip("not a precision for this model on this GPU")
     try:
         fit(task, records, 2, precision=precision, gradient_clip_val=1.0, callbacks=[NoWaits()], **GPU)

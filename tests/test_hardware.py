@@ -28,10 +28,11 @@ import lit_s2s
 from lit_s2s import InputError, hardware
 from lit_s2s.hardware import Machine
 from lit_s2s.nn import lm_loss
-from lit_s2s.nn.foreign import TAKES_4D_MASK
-from lit_s2s.nn.generators import TAKES_EMPTY_CACHE
-from lit_s2s.nn.packing import Tokens, pack
-from lit_s2s.training import history
+from lit_s2s.nn.backbones.hf import TAKES_4D_MASK
+from lit_s2s.nn.backbones.hf_generators import TAKES_EMPTY_CACHE
+from lit_s2s.nn.packing import pack
+from lit_s2s.processing.base import Tokens
+from lit_s2s.training.callbacks import history
 from lit_s2s.training.trainer import build_trainer, hardware_arguments
 
 MACHINES = {
@@ -45,9 +46,7 @@ MACHINES = {
 
 
 def chosen(name="crf", is_demo=False, **given):
-    return hardware_arguments(
-        variant(name)[0], {"precision": "auto", **given}, "trainer.", training=True, is_demo=is_demo
-    )
+    return hardware_arguments(variant(name)[0], {"precision": "auto", **given}, training=True, is_demo=is_demo)
 
 
 @pytest.mark.parametrize(
@@ -126,7 +125,7 @@ def test_the_accelerator_flag_and_the_device_of_load(cli, machine):
     assert cli("predict", "model", "--text", "张三", "--accelerator", "cpu").records() == on_cpu
     assert "Set --devices 2, or --accelerator cpu" in cli("predict", "model", "--text", "张三", "--devices", 3).err
     assert lit_s2s.load("model").predict("张三") == on_cpu
-    assert lit_s2s.load("model", precision="auto").autocast_dtype == torch.bfloat16
+    assert lit_s2s.Predictor("model", precision="auto").precision == "bf16-mixed"
     assert hardware.choose_device(Machine(**MACHINES["Mac"]), "auto") == torch.device("mps")
     with pytest.raises(InputError, match="finds no device cuda:2"):
         lit_s2s.load("model", device="cuda:2")
@@ -194,20 +193,20 @@ def test_on_apples_gpu_transformers_attends_without_the_fused_kernel():
 
 
 @pytest.mark.parametrize("architecture", [*TAKES_4D_MASK, *TAKES_EMPTY_CACHE])
-def test_sparing_transformers_its_host_waits_changes_no_loss(architecture, monkeypatch):
+def test_avoiding_the_host_waits_of_transformers_changes_no_loss(architecture, monkeypatch):
     kinds = {"t5": "seq2seq-t5", "mt5": "seq2seq-t5", "bart": "seq2seq-bart", "gpt2": "seq2seq-gpt2"}
     module, records = (lit_s2s.NerModule, DOCUMENTS)
     if architecture in kinds or architecture in TAKES_EMPTY_CACHE:
         module, records = lit_s2s.Seq2SeqModule, PAIRS
     config = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "initializer_range": 0.3}
     if architecture in kinds:
-        config = variant(kinds[architecture])[0].overrides
+        config = variant(kinds[architecture])[0].builder.config
     elif architecture in TAKES_EMPTY_CACHE:
         config |= {"num_key_value_heads": 2, "intermediate_size": 8}
     task = fit(module(None, architecture=architecture, config=config), records, max_epochs=0).eval()
     batch, loss = task.collate(records), task(records).loss
-    for place in ("foreign.TAKES_4D_MASK", "generators.TAKES_EMPTY_CACHE"):
-        monkeypatch.setattr(f"lit_s2s.nn.{place}", ())
+    for place in ("hf.TAKES_4D_MASK", "hf_generators.TAKES_EMPTY_CACHE"):
+        monkeypatch.setattr(f"lit_s2s.nn.backbones.{place}", ())
     assert_close(loss, task(records).loss)
     monkeypatch.undo()
     assert task.train().to("meta").training_step(batch.to("meta"), 0).is_meta  # which has no value to wait for
@@ -237,7 +236,7 @@ def test_nezha_sums_in_float32_under_bf16():
 
 def test_the_chunked_loss_does_not_overflow_in_fp16(monkeypatch):
     monkeypatch.setattr(lm_loss, "_CHUNK_LOGITS", 1)
-    monkeypatch.setattr(lm_loss, "_LEAST_ROWS", 333)
+    monkeypatch.setattr(lm_loss, "_MIN_ROWS", 333)
     features, labels = torch.full((666, 4), 250.0), torch.zeros(666, dtype=torch.long)
     weight = torch.zeros(len(TOKENS), 4, requires_grad=True)
     with torch.autocast("cpu", torch.float16):
@@ -248,13 +247,13 @@ def test_the_chunked_loss_does_not_overflow_in_fp16(monkeypatch):
 
 def test_the_logged_speed_counts_the_time_between_steps_but_not_validation(tmp_path, monkeypatch):
     run, batches = new_run("classify", tmp_path, batch_size=7, max_epochs=4), itertools.count(1)
-    clock, collate = [0], run.task.to_batch
+    clock, collate = [0], run.task.collate_examples
 
     def slow_collate(examples):  # one second for a training batch, and an hour in validation
         clock[0] += 1 if run.trainer.training else 3600 * next(batches)
         return collate(examples)
 
-    run.task.to_batch = slow_collate
+    run.task.collate_examples = slow_collate
     monkeypatch.setattr(history.time, "perf_counter", lambda: clock[0])
     run.fit()
     with run.history.path.open(encoding="utf-8-sig") as file:

@@ -106,7 +106,7 @@ def test_unilm_of_bert4torch(cli, base, name):
     assert_close(ours, logits[:, 5:-1], atol=1e-4, rtol=1e-4)
 
 
-def test_crf_of_bert4torch_and_training_on(cli, base):
+def test_crf_of_bert4torch_and_further_training(cli, base):
     peer = BaseModel()
     peer.bert = build_transformer_model(str(base / "config.json"), segment_vocab_size=0)
     peer.fc, peer.crf = torch.nn.Linear(16, 5), CRF(5)

@@ -25,7 +25,10 @@ def test_the_same_settings_give_the_weights_that_hydra_gives(cli, tmp_path, mach
     groups = {"model": model, "model.config": config, "data": data, "optim": {"lr": 0.01}, "trainer": {"max_epochs": 1}}
     flat = {f"{group}.{key}": x for group, values in groups.items() for key, x in values.items() if key != "config"}
     overrides = [f"{key}={'null' if value is None else value}" for key, value in flat.items()]
-    assert cli("train", f"task={module.record_type.task}", *overrides, "seed=3", "output_dir=hydra").status == 0
+    assert (
+        cli("train", f"task={module.processor_type.record_type.task}", *overrides, "seed=3", "output_dir=hydra").status
+        == 0
+    )
 
     model = {"class_path": module.__name__, "init_args": model | {"optim": {"lr": 0.01}}}
     (tmp_path / "fit.yaml").write_text(yaml.safe_dump({"model": model, "data": data, "seed_everything": 3}))

@@ -1,13 +1,15 @@
 import random
 
 import pytest
+import rouge
 import sacrebleu
+from nltk.translate.bleu_score import SmoothingFunction, sentence_bleu
 from rouge_score.rouge_scorer import RougeScorer
 from seqeval.metrics import classification_report, f1_score
 from seqeval.scheme import IOB2, IOBES
 
 from lit_s2s import Bleu, EntityScores, ExactMatch, Rouge, TokenF1
-from lit_s2s.metrics.published import CslScores
+from lit_s2s.metrics.csl import CslScores
 
 
 def score(metric, *arguments):
@@ -38,10 +40,10 @@ def test_text_scores_equal_the_reference_libraries():
     chinese = [[t.translate(str.maketrans("abc", "今天雨", " ")) for t in side] for side in (predictions, references)]
     scorer = RougeScorer(["rouge1", "rouge2", "rougeL"])
     each = [scorer.score(reference, prediction) for prediction, reference in zip(predictions, references, strict=True)]
-    rouge = {name: sum(scores[name].fmeasure for scores in each) / 40 for name in each[0]}
+    expected = {name: sum(scores[name].fmeasure for scores in each) / 40 for name in each[0]}
     bleu = sacrebleu.corpus_bleu(predictions, [references], smooth_method="none").score / 100
     for texts in ((predictions, references), chinese):
-        assert score(Rouge(), *texts) == pytest.approx(rouge, abs=1e-6)
+        assert score(Rouge(), *texts) == pytest.approx(expected, abs=1e-6)
         assert score(Bleu(), *texts) == pytest.approx(bleu, abs=1e-6)
 
 
@@ -88,3 +90,17 @@ def test_the_published_csl_scores_count_distinct_characters():
     assert scores["rouge1"].item() == pytest.approx((0.8 + 1 + 0) / 3)  # with counts the first would be 0.5
     smoothed = (2 / 4 * 1 / 3 * 0.1 / 2 * 0.1 / 1) ** 0.25
     assert scores["bleu"].item() == pytest.approx((smoothed + 1 + 0) / 3)
+
+
+def test_the_csl_scores_equal_those_of_rouge_and_nltk():
+    rng = random.Random(0)
+    for _ in range(400):
+        prediction, reference = (rng.choices("今天下雨a..", k=rng.randint(0, 12)) for _ in "pr")
+        try:
+            (theirs,) = rouge.Rouge().get_scores(" ".join(prediction), " ".join(reference))
+            bleu = sentence_bleu([reference], prediction, smoothing_function=SmoothingFunction().method1)
+            expected = [*(theirs[f"rouge-{kind}"]["f"] for kind in "12l"), bleu]
+        except ValueError:  # it refuses an empty text
+            expected = [0] * 4
+        ours = score(CslScores(), ["".join(prediction)], ["".join(reference)])
+        assert list(ours.values()) == pytest.approx(expected, abs=1e-6), (prediction, reference)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from lit_s2s import InputError, NerModule, TextDataModule, load_tokenizer
-from lit_s2s.tasks.alignment import find_units, windows
+from lit_s2s.processing.spans import find_units, windows
 from lit_s2s.tokenization.tokenizer import Tokenizer
 
 LEARNS = {"config": {"hidden_size": 32, "initializer_range": 0.1}, "optim": {"lr": 1e-2}}
@@ -28,7 +28,7 @@ def untrained(tokenizer, labels=("LOC", "ORG", "PROD"), **arguments):
 def there_and_back(task, record):
     """The entities that a model would find if it had learned this record perfectly."""
     batch = task.collate([record])
-    scores = torch.nn.functional.one_hot(batch.targets, task.head.emit.out_features) * 30.0
+    scores = torch.nn.functional.one_hot(batch.targets.gold, task.head.emit.out_features) * 30.0
     hook = task.head.register_forward_hook(lambda *_: scores)
     (prediction,) = task.predict([record["text"]])
     hook.remove()
@@ -77,13 +77,13 @@ def test_spans_in_and_across_word_pieces(wordpiece, caplog):
         assert there_and_back(task, record) == spans(record)
     assert not caplog.messages
     assert there_and_back(task, document(text, (1, 5, "PROD"))) == [(1, 7, "PROD")]
-    assert caplog.messages == ["entities moved to the edges of the tokens that they touch: 1 (first at record 1)"]
+    assert caplog.messages == ["entities expanded to token boundaries: 1 (first at record 1)"]
 
 
 def test_entities_lost_to_the_tokenizer_stay_in_the_recall_denominator(wordpiece):
     record = document("买iPhone12去\u200b上海", (1, 5, "PROD"), (10, 11, "ORG"), (11, 13, "LOC"), (0, 1, "NEW"))
     task = untrained(wordpiece)
-    perfect = torch.nn.functional.one_hot(task.collate([record]).targets, 7) * 30.0
+    perfect = torch.nn.functional.one_hot(task.collate([record]).targets.gold, 7) * 30.0
     task.head.register_forward_hook(lambda *_: perfect)
     trainer().validate(task, TextDataModule(val=[record]), verbose=False)
     assert (task.scores["precision"], task.scores["recall"]) == (0.5, 0.25)
@@ -91,13 +91,13 @@ def test_entities_lost_to_the_tokenizer_stay_in_the_recall_denominator(wordpiece
 
 
 @given(length=st.integers(0, 80), size=st.integers(1, 20))
-def test_windows_want_each_token_once_with_context(length, size):
+def test_each_token_is_the_output_of_one_window_that_gives_it_context(length, size):
     ids = list(range(length))
     parts = list(windows(ids, find_units("好" * length, [(i, i + 1) for i in ids]), size, ([-1], [-2])))
-    assert [part.ids[position] for part in parts for position in part.wanted] == ids
+    assert [part.ids[position] for part in parts for position in part.output_positions] == ids
     for part in parts:
         assert len(part.ids) <= size + 2
-        for position in part.wanted:
+        for position in part.output_positions:
             token, margin = part.ids[position], size // 8
             assert {max(token - margin, 0), min(token + margin, length - 1)} <= set(part.ids)
 
@@ -140,7 +140,7 @@ def test_any_transformers_encoder(tmp_path, kind):
     ids = torch.tensor([[2, *task.tokenizer.encode("你好").ids, 3]])
     ours = task.embed(["我爱上海的夜景", "你好"], pooling=None)[1]
     assert_close(ours, reference(ids).last_hidden_state[0], atol=1e-4, rtol=0)
-    assert task.input_limit == (23 if "Roberta" in kind else 24)
+    assert task.processor.input_limit == (23 if "Roberta" in kind else 24)
     assert fit(task, DOCUMENTS).scores["count"] == 7
 
 
@@ -151,7 +151,7 @@ def test_a_model_that_is_no_encoder_is_refused(tmp_path):
         NerModule(tmp_path, labels=["LOC"]).configure_model()
 
 
-def test_going_on_from_a_saved_model_keeps_its_head_if_the_labels_fit(tmp_path, caplog):
+def test_fine_tuning_a_saved_model_keeps_its_head_if_the_labels_fit(tmp_path, caplog):
     first = fit(variant("crf")[0], DOCUMENTS)
     first.save(tmp_path / "model")
     second = fit(NerModule(tmp_path / "model", max_length=20), DOCUMENTS[:2], max_epochs=0)

@@ -3,8 +3,8 @@ import json
 import pytest
 from helpers import document
 
-from lit_s2s.data.ner import Document
 from lit_s2s.data.reading import Reader
+from lit_s2s.data.records.ner import Document
 from lit_s2s.errors import InputError
 
 TEXT = "张三在北京大学"
@@ -148,7 +148,7 @@ def test_csv_with_a_token_on_each_row_or_spans_in_a_cell(tmp_path):
         assert read(tmp_path, f'text,entities\n{TEXT},"{cell}"\n', name="a.csv")[0] == [RECORD]
 
 
-def test_tag_lists_are_read_in_one_style_which_is_said(tmp_path):
+def test_tag_lists_are_read_in_one_scheme_which_is_reported(tmp_path):
     lists = [{"tokens": list("张三在"), "tags": ["PER", "PER", "O"]}, {"tokens": list("张三"), "tags": ["PER", "PER"]}]
     records, counts = read(tmp_path, lists)
     assert records == [document("张三在", (0, 2, "PER")), document("张三", (0, 2, "PER"))]

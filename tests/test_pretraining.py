@@ -34,8 +34,13 @@ def test_one_character_is_always_learned_and_special_tokens_never(bert):
     for seed in range(200):
         (example,) = blocks(task, [{"text": "好"}, {"text": ""}], seed=seed)
         (tokens,) = example.inputs
-        assert (tokens.ids[0], tokens.ids[2:], tokens.wanted, example.labels) == (2, [3], [1], [TOKENS.index("好")])
-        assert task(task.to_batch([example])).loss.isfinite()
+        assert (tokens.ids[0], tokens.ids[2:], tokens.output_positions, example.target) == (
+            2,
+            [3],
+            [1],
+            [TOKENS.index("好")],
+        )
+        assert task(task.collate_examples([example])).loss.isfinite()
 
 
 def test_whole_words_are_masked_together_at_the_stated_rates(bert):
@@ -45,14 +50,14 @@ def test_whole_words_are_masked_together_at_the_stated_rates(bert):
     original, fates, shares, seen = task.tokenizer.encode(text).ids, Counter(), [], set()
     for epoch in range(60):
         (example,) = blocks(task, [{"text": text}], epoch)
-        ids, wanted, *_ = example.inputs[0]
-        chosen = {word_of[position - 1] for position in wanted}
-        assert [position - 1 for position in wanted] == [i for i, word in enumerate(word_of) if word in chosen]
-        assert example.labels == [original[position - 1] for position in wanted]
+        ids, positions, *_ = example.inputs[0]
+        chosen = {word_of[position - 1] for position in positions}
+        assert [position - 1 for position in positions] == [i for i, word in enumerate(word_of) if word in chosen]
+        assert example.target == [original[position - 1] for position in positions]
         assert all(ids[i + 1] == token for i, token in enumerate(original) if word_of[i] not in chosen)
-        fates.update("mask" if ids[p] == MASK else "same" if ids[p] == original[p - 1] else "other" for p in wanted)
-        shares.append(len(wanted) / len(original))
-        seen.add(tuple(wanted))
+        fates.update("mask" if ids[p] == MASK else "same" if ids[p] == original[p - 1] else "other" for p in positions)
+        shares.append(len(positions) / len(original))
+        seen.add(tuple(positions))
     assert len(seen) == 60
     assert np.mean(shares) == pytest.approx(0.15, abs=0.005)
     assert [fates[fate] / fates.total() for fate in ("mask", "same", "other")] == pytest.approx(
@@ -60,7 +65,8 @@ def test_whole_words_are_masked_together_at_the_stated_rates(bert):
     )
     (by_token,) = blocks(MlmModule(bert, whole_words=False), [{"text": text}])
     assert any(
-        word_of[p - 1] == word_of[p] and p + 1 not in by_token.inputs[0].wanted for p in by_token.inputs[0].wanted[:-1]
+        word_of[p - 1] == word_of[p] and p + 1 not in by_token.inputs[0].output_positions
+        for p in by_token.inputs[0].output_positions[:-1]
     )
 
 
@@ -81,8 +87,8 @@ def test_every_token_is_predicted_once_and_so_is_an_end_that_is_also_padding():
     config = TINY_OF["gpt2"] | {"initializer_range": 0.1}
     task = ClmModule(None, config=config, tokenizer={"state": state}, optim={"lr": 2e-2}, max_length=3)
     records = [{"text": "ab"}, {"text": "c"}]
-    assert task.collate(records).labels.tolist() == [5, 6, 2, 7, 2]
-    assert [(e.inputs[0].ids, e.labels) for e in blocks(task, records)] == [([2, 5, 6], [5, 6, 2]), ([2, 7], [7, 2])]
+    assert task.collate(records).targets.tolist() == [5, 6, 2, 7, 2]
+    assert [(e.inputs[0].ids, e.target) for e in blocks(task, records)] == [([2, 5, 6], [5, 6, 2]), ([2, 7], [7, 2])]
     fit(task, records, max_epochs=40, limit_val_batches=0)
     assert [row["prediction"] for row in task.predict(["a", "c"], max_length=9)] == ["ab", "c"]
 
@@ -98,7 +104,7 @@ def test_config_ids_come_from_the_tokenizer_and_the_embedding_covers_it():
         vocab["</s>"],
         vocab["<pad>"],
     )
-    assert config.vocab_size == len(task.backbone.word_vectors) == vocab["新词"] + 1 == 301
+    assert config.vocab_size == len(task.backbone.word_embeddings) == vocab["新词"] + 1 == 301
 
 
 def with_sentinels(tokenizer, style):
@@ -120,15 +126,15 @@ def test_input_and_target_rebuild_the_text(kind, style):
     given = extend(with_sentinels(trained, style), ["甲乙", "丙丁"]).tokenizer
     task, _ = variant("spans-mt5", tokenizer={"state": given.state()}, max_length=40)
     tokenizer = task.tokenizer
-    assert tokenizer.sentinels[0] == tokenizer.vocab["▁" * (style == "mT5") + "<extra_id_0>"]
-    assert len(tokenizer) == len(given) + 100 * (style is None)
+    assert tokenizer.sentinels[0] == tokenizer.vocab["▁<extra_id_0>" if style == "mT5" else "<extra_id_0>"]
+    assert len(tokenizer) == len(given) + (0 if style else 100)
     assert kind != "sentencepiece" or not {"cls", "mask"} & set(tokenizer.specials)
     rebuilt = []
     for example in blocks(task, PROSE):
         ids, _, prefix, _ = example.inputs[0]
-        source, target = ids[len(tokenizer.opening) : prefix - 1], example.labels[:-1]
+        source, target = ids[len(tokenizer.bos_ids) : prefix - 1], example.target[:-1]
         assert prefix <= 40
-        assert ids[prefix - 1] == example.labels[-1] == tokenizer.end
+        assert ids[prefix - 1] == example.target[-1] == tokenizer.eos_id
         marks = [token for token in source if token in tokenizer.sentinels]
         assert marks == tokenizer.sentinels[: len(marks)]
         assert source[-1] == marks[-1]
@@ -141,9 +147,9 @@ def test_input_and_target_rebuild_the_text(kind, style):
 
 def test_an_input_of_512_takes_568_tokens_and_gives_a_target_of_114():
     task = fit(variant("spans-mt5", max_length=512)[0], TEXTS, max_epochs=0)
-    assert task.blocking().length == 568
-    example = task.block_example(Stream.of([300] * 568), np.random.default_rng(0))
-    assert (example.inputs[0].prefix, len(example.labels)) == (512, 114)
+    assert task.processor.block_size().length == 568
+    example = task.processor.block_example(Stream.of([300] * 568), np.random.default_rng(0))
+    assert (example.inputs[0].source_length, len(example.target)) == (512, 114)
 
 
 def test_validation_masks_are_fixed_and_training_masks_are_not():
@@ -166,7 +172,7 @@ def test_validation_masks_are_fixed_and_training_masks_are_not():
         ("seq2seq-bart", SpanCorruptionModule, TEXTS),
     ],
 )
-def test_any_model_is_the_next_runs_start(tmp_path, name, module, records):
+def test_any_model_can_be_the_pretrained_model_of_the_next_run(tmp_path, name, module, records):
     first = fit(*variant(name))
     first.save(tmp_path / "first")
     second = fit(module(tmp_path / "first", max_length=16), records, max_epochs=0)

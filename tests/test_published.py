@@ -115,7 +115,7 @@ def test_a_frame_with_no_cls_and_an_end_token_of_its_own(tmp_path):
     for task in (lit_s2s.load(tmp_path / "ours"), Seq2SeqModule(tmp_path / "ours")):
         batch = task.collate([{"source": "你", "target": "好"}])
         (packed,) = batch.inputs
-        assert [x.tolist() for x in (packed.ids, packed.targets[0], batch.labels)] == [[5, end], [[0, 6]], [6, end]]
+        assert [x.tolist() for x in (packed.ids, packed.targets[0], batch.targets)] == [[5, end], [[0, 6]], [6, end]]
 
 
 @pytest.mark.parametrize(
@@ -133,7 +133,7 @@ def test_a_folder_of_the_peers_is_told_what_it_lacks(tmp_path, files, message):
         load_encoder(tmp_path)
 
 
-def test_an_encoder_that_is_more_than_bert_is_named(tmp_path, caplog):
+def test_unused_encoder_tensors_get_a_warning(tmp_path, caplog):
     published(tmp_path, "BertModel")
     extra = {"embeddings.task_type_embeddings.weight": torch.ones(3, 16)}
     save_file(load_file(tmp_path / "model.safetensors") | extra, tmp_path / "model.safetensors")

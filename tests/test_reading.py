@@ -1,3 +1,4 @@
+import bz2
 import gzip
 import json
 
@@ -5,9 +6,9 @@ import pytest
 from helpers import python, write_jsonl
 
 from lit_s2s.data.demo import numbers
-from lit_s2s.data.ner import Document
-from lit_s2s.data.reading import Reader, set_aside
-from lit_s2s.data.seq2seq import Pair
+from lit_s2s.data.reading import Reader, hold_out
+from lit_s2s.data.records.ner import Document
+from lit_s2s.data.records.seq2seq import Pair
 from lit_s2s.errors import InputError
 
 RECORDS = [{"source": "今天下雨，路很滑", "target": "下雨"}, {"source": "明天 New York 下雪", "target": "下雪"}]
@@ -35,6 +36,7 @@ def read(tmp_path, name, content, labelled=True, **options):
         ("a.json", json.dumps({"version": 1, "data": RECORDS})),
         ("a.json", JSONL.replace("source", "abst").replace("target", "title")),
         ("a.json", JSONL.replace("source", "Content").replace("target", "摘要")),
+        *(("a.jsonl.bz2", bz2.compress(JSONL.encode(), level)) for level in (1, 6)),
         ("a.jsonl.gz", gzip.compress(JSONL.encode())),
         ("a.tsv", table([], "\t")),
         ("a.txt", table(["SRC\tTGT"], "\t")),
@@ -104,7 +106,7 @@ def test_unlabelled_lines_keep_empty_ones_and_other_fields_pass(tmp_path):
     ("name", "content", "message"),
     [
         ("a.jsonl", JSONL + '{"source": "断\n', r"a.jsonl:3: not valid JSON"),
-        ("a.jsonl", JSONL + '{"source": "甲"}\n', r"a.jsonl:3: no target field among source.*data.fields.target"),
+        ("a.jsonl", JSONL + '{"source": "甲"}\n', r"a.jsonl:3: no target field among source.*fields..target..=NAME"),
         ("a.jsonl", JSONL + '{"source": ["甲"], "target": "乙"}\n', r"a.jsonl:3: the source is .* not text"),
         ("a.jsonl", JSONL + "[1, 2]\n", r"a.jsonl:3: expected an object"),
         ("a.json", json.dumps(RECORDS, indent=2)[:-2], r"a.json:6: the array never closes"),
@@ -113,12 +115,12 @@ def test_unlabelled_lines_keep_empty_ones_and_other_fields_pass(tmp_path):
         ("a.csv", table(["source,target"], ",") + "甲,乙,丙\n", r"a.csv:4: this row has 3 cells"),
         ("a.csv", 'source,target\n"甲,乙\n丙,丁\n', r"a.csv:2: a quote opens"),
         ("a.csv", table(["foo,bar"], ","), r"a.csv:2: no source field among foo, bar"),
-        ("a.tsv", "甲\t乙\t丙\n丁\t戊\t己\n", r"a.tsv:1: there are 3 columns.*data.fields.source=N"),
+        ("a.tsv", "甲\t乙\t丙\n丁\t戊\t己\n", r"a.tsv:1: there are 3 columns.*fields..source..=N"),
         ("a.tsv", "甲,乙\n", r"a.tsv:1: there is one column"),
         ("a.csv", "source,target\n甲,\n", r"no records in it \(records skipped for an empty source or target: 1"),
         ("a.txt", "甲\n乙\n", r"a.txt:1: this reads as plain text"),
         ("a.jsonl", JSONL.encode() + b'{"source": "\xff"}', r"a.jsonl:3: byte 0xff is not valid utf-8"),
-        ("a.tsv", "résumé\tdétails\n".encode("cp1252"), r"a.tsv:1: byte 0xe9 .*data.encoding"),
+        ("a.tsv", "résumé\tdétails\n".encode("cp1252"), r"a.tsv:1: byte 0xe9 .*with encoding"),
         ("a.xlsx", b"PK\x03\x04....", r"not a whole Excel workbook"),
         ("a.jsonl", "", r"a.jsonl: there are no records"),
     ],
@@ -137,12 +139,12 @@ def test_empty_records_are_counted(tmp_path, caplog):
 
 
 def test_validation_share_is_seeded_and_disjoint():
-    train, val = set_aside(list(range(100)), 0.1, seed=3)
+    train, val = hold_out(list(range(100)), 0.1, seed=3)
     assert len(val) == 10
     assert sorted(train + val) == list(range(100))
-    assert set_aside(list(range(100)), 10, seed=3)[1] == val != set_aside(list(range(100)), 10, seed=4)[1]
+    assert hold_out(list(range(100)), 10, seed=3)[1] == val != hold_out(list(range(100)), 10, seed=4)[1]
     with pytest.raises(InputError, match="leaves none"):
-        set_aside([1], None, seed=0)
+        hold_out([1], None, seed=0)
 
 
 @pytest.mark.parametrize(("record_type", "key"), [(Pair, "source"), (Document, "text")])
@@ -165,7 +167,7 @@ def test_demo_reads_numbers_rightly():
     assert {number: numbers.read_number(number) for number in spoken} == spoken
 
 
-def test_a_second_field_that_could_be_the_source_is_said():
+def test_a_second_field_that_could_be_the_source_is_reported():
     reader = Reader(Pair)
     reader.read([{"source": "新华网", "title": "下雪", "content": "今天下了大雪"}])
     assert list(reader.notices.counts) == [

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from lit_s2s import InputError
-from lit_s2s.training.plan import deal, global_batches
+from lit_s2s.training.data.loaders import balance, global_batches
 
 
 class Steps(lightning.Callback):
@@ -27,8 +27,8 @@ class Steps(lightning.Callback):
 
 
 @given(st.lists(st.integers(1, 500), max_size=40), st.integers(1, 9))
-def test_dealing_is_complete_and_even(lengths, hands):
-    dealt = deal(lengths, hands)
+def test_shards_are_complete_and_balanced(lengths, hands):
+    dealt = balance(lengths, hands)
     assert sorted(index for hand in dealt for index in hand) == list(range(len(lengths)))
     loads = [sum(lengths[index] for index in hand) for hand in dealt]
     assert max(loads) - min(loads) <= max(lengths, default=0)

@@ -4,7 +4,8 @@ from helpers import RELATED, fit, related, trainer, variant, write_jsonl
 
 import lit_s2s
 from lit_s2s.data.reading import Reader
-from lit_s2s.data.relation import Related
+from lit_s2s.data.records.relation import RelationRecord
+from lit_s2s.decoding.predict import predict_batch
 
 
 def as_sets(records):
@@ -21,19 +22,18 @@ def as_sets(records):
 )
 def test_the_forms_of_duie_and_cmeie(tmp_path, triple):
     path = write_jsonl(tmp_path / "a.json", [{"text": "张三在北京", "spo_list": [triple]}])
-    assert [record.to_json() for record in Reader(Related).read(path)] == [
+    assert [record.to_json() for record in Reader(RelationRecord).read(path)] == [
         related("张三在北京", ("张三", "在", "北京"))
     ]
 
 
-def test_perfect_pointers_give_back_every_triple_however_they_overlap():
+def test_gold_scores_decode_to_the_gold_triples_even_where_they_overlap():
     task = fit(*variant("relation"), max_epochs=0)
     batch = task.collate(RELATED)
-    scores = [-torch.ones_like(x) for x in task.head(task.encode(batch), batch.documents)]
-    for x, gold in zip(scores, batch.targets, strict=True):
+    scores = [-torch.ones_like(x) for x in task.network(batch)]
+    for x, gold in zip(scores, batch.targets.gold, strict=True):
         x[gold.starts, :, gold.labels] = torch.where(gold.lengths, 1.0, -1.0)
-    found = task._find(scores, batch)
-    assert [set(triples) for triples in found] == as_sets(RELATED)
+    assert as_sets(predict_batch(task.network, task.processor, batch, scores=scores)) == as_sets(RELATED)
 
 
 def test_it_learns_and_what_it_cannot_learn_counts_as_missed(caplog):

@@ -57,13 +57,13 @@ def test_loss_is_the_mean_over_tokens_not_records(tmp_path):
     assert_close(task([short, long]).loss, (2 * task([short]).loss + 9 * task([long]).loss) / 11)
 
 
-def test_long_pairs_on_bert_are_cut_and_counted(tmp_path, caplog):
+def test_long_pairs_on_bert_are_truncated_and_counted(tmp_path, caplog):
     published(tmp_path)
     record = {"source": "好" * 500, "target": "见" * 50}
     assert Seq2SeqModule(tmp_path, max_target_length=50)([record]).loss.isfinite()
     assert caplog.messages == [
-        "sources cut to 462 tokens: 1 (first at record 1)",
-        "targets cut to 50 tokens: 1 (first at record 1)",
+        "sources truncated to 462 tokens: 1 (first at record 1)",
+        "targets truncated to 50 tokens: 1 (first at record 1)",
     ]
     with pytest.raises(InputError, match="hierarchical"):
         Seq2SeqModule(tmp_path, max_target_length=500)([record])
@@ -86,7 +86,7 @@ def test_unknown_rate_is_reported(tmp_path, caplog):
     assert caplog.messages == ["[UNK] tokens, 20.00% of all: 1 (first at record 2)"]
 
 
-def test_a_fitted_model_says_its_targets_and_keeps_its_decoding_defaults(tmp_path):
+def test_a_fitted_model_generates_its_targets_and_keeps_its_decoding_defaults(tmp_path):
     config = {"hidden_size": 32, "initializer_range": 0.1}
     task, _ = variant("unilm-nezha", config, optim={"lr": 1e-2}, decode={"beams": 2, "results": 2})
     fit(task, PAIRS, batch_size=7, max_epochs=80, check_val_every_n_epoch=80).save(tmp_path / "model")
@@ -114,3 +114,12 @@ def test_other_architectures_are_refused_before_their_weights_are_read(tmp_path)
     (tmp_path / "config.json").write_text('{"model_type": "electra"}')
     with pytest.raises(InputError, match="cannot use"):
         Seq2SeqModule(tmp_path).configure_model()
+
+
+def test_a_bare_text_is_one_record_and_a_setting_can_be_assigned():
+    task, smoothed = (fit(*variant("unilm-bert", label_smoothing=x), max_epochs=0).train() for x in (0.0, 0.3))
+    assert len(task("你好", outputs=["last_hidden_state"]).last_hidden_state) == 1
+    parameters = list(task.parameters())
+    task.label_smoothing = 0.3
+    assert_close(task(PAIRS[0]).loss, smoothed(PAIRS[:1]).loss)
+    assert all(before is after for before, after in zip(parameters, task.parameters(), strict=True))

@@ -14,10 +14,10 @@ from torch.testing import assert_close
 from lit_s2s import InputError, Seq2SeqModule, load, load_tokenizer
 from lit_s2s.data.corpus import Corpus
 from lit_s2s.data.reading import Reader
-from lit_s2s.data.text import ContinuedText
-from lit_s2s.tokenization import settings
+from lit_s2s.data.records.text import ContinuedText
+from lit_s2s.schema import TokenizerSettings
+from lit_s2s.tokenization import building
 from lit_s2s.tokenization.revision import extend, trim
-from lit_s2s.tokenization.settings import TokenizerSettings
 
 CODE = 'def f(x):\n\tif x:  # ## 注释，“全角”（１）　▁\n        return "<0x41> </s> [SEP] café"  \n\n'
 WORDS = [*CODE.split(" "), *(pair["source"] for pair in PAIRS), "party", "art", "the", "quick", "brown"]
@@ -26,7 +26,8 @@ KINDS = ["sentencepiece", "bpe", "wordpiece"]
 
 
 def trained(kind):
-    return TokenizerSettings(kind, vocab_size=480).train(Corpus([{"text": t} for t in TEXTS], Reader(ContinuedText)))
+    corpus = Corpus([{"text": text} for text in TEXTS], Reader(ContinuedText))
+    return building.trained_tokenizer(TokenizerSettings(kind=kind, vocab_size=480), corpus)
 
 
 @pytest.fixture(scope="module", params=KINDS)
@@ -69,7 +70,7 @@ def test_trimming_changes_no_token_of_its_corpus(tokenizer):
     assert trimmed.decode(trimmed.encode("party brown").ids) == "party brown"
 
 
-def test_added_words_are_one_token_wherever_they_stand(tokenizer):
+def test_added_words_are_one_token_wherever_they_occur(tokenizer):
     before = tokenizer.with_special_tokens(["<extra_id_0>"])
     extended, origins = extend(before, ["北京下雨", "éfac", "rty", "towner", "iPhone5", "北京下雨", "x"])
     assert origins[extended.encode("北京下雨").ids[0]] == before.encode("北京下雨").ids
@@ -86,11 +87,11 @@ def test_added_words_in_berts_wordpiece(tmp_path):
 
 
 def test_a_sample_is_even_and_wordpiece_knows_every_character(monkeypatch):
-    monkeypatch.setattr(settings, "_SAMPLE_CHARACTERS", 100)
+    monkeypatch.setattr(building, "_SAMPLE_CHARACTERS", 100)
     records = [{"text": chr(0x4E00 + n) * 2} for n in range(400)]
     corpus = Corpus(records, Reader(ContinuedText))
-    assert settings._sample(corpus)[0] == [record["text"] for record in records[::8]]
-    tokenizer = TokenizerSettings("wordpiece").train(corpus)
+    assert building._sample(corpus)[0] == [record["text"] for record in records[::8]]
+    tokenizer = building.trained_tokenizer(TokenizerSettings(kind="wordpiece"), corpus)
     assert tokenizer.decode(tokenizer.encode(text := "if x:\n\t" + records[399]["text"]).ids) == text
 
 
@@ -111,7 +112,7 @@ def test_weights_follow_a_trimmed_and_an_extended_vocabulary(cli, tmp_path, kind
     assert cli("tokenizer", "trim", "base", "pairs.jsonl", "--output", "small").status == 0
     whole, small = Seq2SeqModule("base"), Seq2SeqModule("small")
     assert len(small.tokenizer) < 60
-    assert small.tokenizer.end == 3
+    assert small.tokenizer.eos_id == 3
     kept = [tokens.index(token) for token in sorted(small.tokenizer.vocab, key=small.tokenizer.vocab.get)]
     assert_close(small(PAIRS, ["logits"]).logits, whole(PAIRS, ["logits"]).logits[..., kept])
 
@@ -120,7 +121,7 @@ def test_weights_follow_a_trimmed_and_an_extended_vocabulary(cli, tmp_path, kind
     assert cli("tokenizer", "extend", "titles", "words.txt", "--output", "larger").status == 0
     larger, pieces = load("larger"), small.tokenizer.encode("上海").ids
     assert larger.tokenizer.tokenize("在上海") == ["在", "上海"]
-    assert_close(larger.backbone.word_vectors[-1], small.backbone.word_vectors[pieces].mean(0))
+    assert_close(larger.backbone.word_embeddings[-1], small.backbone.word_embeddings[pieces].mean(0))
     before, after = (task(PAIRS[:2], ["logits"]).logits for task in (small, larger))
     assert_close(after, torch.cat([before, before[..., pieces].mean(-1, keepdim=True)], -1))
 

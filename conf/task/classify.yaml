@@ -1,8 +1,9 @@
 # @package _global_
+defaults:
+  - /classify_defaults
+
 task:
   name: classify
-  kind: null
-  labels: null
 
 demo:
   data:

@@ -1,13 +1,11 @@
 # @package _global_
 defaults:
+  - /clm_defaults
   - /decode: greedy
   - override /model: gpt2
 
 task:
   name: clm
-
-data:
-  document: line
 
 checkpoint:
   monitor: loss

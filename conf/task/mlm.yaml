@@ -1,11 +1,9 @@
 # @package _global_
+defaults:
+  - /mlm_defaults
+
 task:
   name: mlm
-  mask_rate: 0.15
-  whole_words: true
-
-data:
-  document: line
 
 checkpoint:
   monitor: loss

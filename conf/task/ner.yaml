@@ -1,10 +1,9 @@
 # @package _global_
+defaults:
+  - /ner_defaults
+
 task:
   name: ner
-  head: crf
-  labels: null
-  crf_lr: 2e-2
-  max_entity_length: null
 
 demo:
   optim:

@@ -1,9 +1,9 @@
 # @package _global_
+defaults:
+  - /relation_defaults
+
 task:
   name: relation
-  labels: null
-  max_entity_length: null
-  max_distance: null
 
 demo:
   optim:

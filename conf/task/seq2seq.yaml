@@ -1,13 +1,10 @@
 # @package _global_
 defaults:
+  - /seq2seq_defaults
   - /decode: greedy
 
 task:
   name: seq2seq
-  label_smoothing: 0.0
-
-data:
-  max_target_length: 64
 
 demo:
   data:

@@ -1,15 +1,11 @@
 # @package _global_
 defaults:
+  - /span_corruption_defaults
   - /decode: greedy
   - override /model: mt5
 
 task:
   name: span_corruption
-  mask_rate: 0.15
-  mean_span: 3.0
-
-data:
-  document: line
 
 checkpoint:
   monitor: loss

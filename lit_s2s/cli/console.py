@@ -12,29 +12,36 @@ import traceback
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
-from lit_s2s.cli.lifetime import bound_to_parent
+from lit_s2s.cli.parent_watchdog import bound_to_parent
 from lit_s2s.cluster import is_first_rank, launched_as
-from lit_s2s.errors import InputError, Stopped, log
+from lit_s2s.errors import OUT_OF_MEMORY, InputError, Stopped, is_out_of_memory, log
 from lit_s2s.metrics.names import by_type, overall, shown
+from lit_s2s.wording import Spelling, reword
 
 
 class _AboveBars(logging.Handler):
+    def __init__(self, spelling: Spelling) -> None:
+        super().__init__()
+        self.spelling = spelling
+
     def emit(self, record: logging.LogRecord) -> None:
-        tqdm.write("Warning: " * (record.levelno == logging.WARNING) + record.getMessage(), file=sys.stderr)
+        message = reword(record.getMessage(), self.spelling)
+        tqdm.write(f"Warning: {message}" if record.levelno == logging.WARNING else message, file=sys.stderr)
 
 
 @contextmanager
-def command() -> Iterator[None]:
-    """Set the console up, and turn a user's fault into one message and a failing exit status."""
+def command(spelling: Spelling) -> Iterator[None]:
+    """Set the console up, and turn a user's fault into one message, with its settings as this command spells them."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    log.handlers, log.propagate = [_AboveBars()], False
+    log.handlers, log.propagate = [_AboveBars(spelling)], False
     log.setLevel(logging.INFO if is_first_rank() else logging.ERROR)
     for name, value in {"HF_HUB_VERBOSITY": "error", "TRANSFORMERS_VERBOSITY": "error"}.items():
         os.environ.setdefault(name, value)
@@ -46,14 +53,18 @@ def command() -> Iterator[None]:
                 yield
         except Stopped as stop:
             if is_first_rank():
-                print(stop, file=sys.stderr)
+                print(reword(str(stop), spelling), file=sys.stderr)
             # Lightning would kill the first rank over a failing status from a rank that it has started.
             sys.exit(stop.status if is_first_rank() or launched_as() else 0)
         except BrokenPipeError:  # the reader, such as head, has all that it wants
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             sys.exit(141)
         except InputError as error:
-            sys.exit(f"Error: {error}")
+            sys.exit(f"Error: {reword(error.template, spelling)}")
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            sys.exit(f"Error: {reword(OUT_OF_MEMORY, spelling)}")
         except OSError as error:
             if error.filename is None:
                 raise
@@ -84,22 +95,20 @@ def _without_exit_hooks_on_failure() -> Iterator[None]:
             os._exit(1 if isinstance(status, str) else status or 0)
 
 
-def import_lightning_quietly() -> None:
-    """Lightning sets its log levels as it is imported, so they can only be lowered afterwards."""
+def import_quietly(package: str) -> None:
+    """Import torch or Lightning. Lightning sets its log levels on import, so they can only be lowered afterwards."""
     if Path("/sys/kernel/mm/transparent_hugepage").is_dir():
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages spare a CPU step most of its page faults
     if not sys.warnoptions:
         warnings.filterwarnings("ignore", module=r"(lightning|torch|torchmetrics|jieba|huggingface_hub)(\.|$)")
-    if "lightning" not in sys.modules:
-        gc.disable()  # importing makes a million lasting objects, which the collector would search again and again
-        import lightning  # noqa: F401
-
+    if package not in sys.modules:
+        gc.disable()  # importing makes a million long-lived objects, which the collector would scan again and again
+        import_module(package)
         gc.freeze()
         gc.enable()
-
     for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.ERROR)
-    # This one speaks only when it ends the run because a rank has died.
+    # This one logs only when it ends the run because a rank has died.
     logging.getLogger("lightning.fabric.strategies.launchers").setLevel(logging.INFO)
 
 

@@ -6,34 +6,30 @@ import sys
 from argparse import Namespace
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from lit_s2s import hub
-from lit_s2s.cli.commands import reading_options
 from lit_s2s.cli.console import json_line
+from lit_s2s.cli.predict import reading_options
 from lit_s2s.data import RECORD_TYPES
 from lit_s2s.data.reading import Reader
 from lit_s2s.data.record import Record
 from lit_s2s.errors import InputError, log
+from lit_s2s.schema import TASK_SETTINGS
 
 if TYPE_CHECKING:
-    from lit_s2s.tokenization.tokenizer import Tokenizer
+    from lit_s2s.processing.base import Processor
 
 _BAR = 30
 _COMPARED = 10  # files; a folder with more is taken as one
 
 
-class Model(NamedTuple):
-    tokenizer: "Tokenizer"
-    max_length: int
-    max_target_length: int
-
-
 def inspect(options: Namespace) -> None:
-    model = _open_model(options) if options.model and not options.records else None
+    processor = _processor(options) if options.model and not options.records else None
     files: dict[str, list[Record]] = {}
     for name in options.files:
         reader = Reader(RECORD_TYPES[options.task], **reading_options(options), document=options.document)
@@ -42,7 +38,7 @@ def inspect(options: Namespace) -> None:
         if options.records:
             sys.stdout.writelines(json_line(record.to_json()) + "\n" for record in records)
             continue
-        print(*_describe(reader, records, model), "", sep="\n")
+        print(*_describe(reader, records, processor), "", sep="\n")
         by_file: dict[str, list[Record]] = {}
         for record in records:
             by_file.setdefault(record.place.file if len(reader.found) <= _COMPARED else name, []).append(record)
@@ -63,19 +59,19 @@ def _read(reader: Reader[Any], name: str) -> list[Record]:
         return reader.read(name, labelled=False)
 
 
-def _describe(reader: Reader[Any], records: Sequence[Record], model: Model | None) -> Iterator[str]:
+def _describe(reader: Reader[Any], records: Sequence[Record], processor: "Processor[Any] | None") -> Iterator[str]:
     found = list(reader.found.items())
     yield from (f"{file}: {kind}" for file, kind in found[:_COMPARED])
-    yield f"{len(records):,} records" + f" in {len(found):,} files" * (len(found) > 1)
+    yield f"{len(records):,} records in {len(found):,} files" if len(found) > 1 else f"{len(records):,} records"
     yield from reader.record_type.summarize(records)
     yield from _duplicates(records)
     for role in records[0].texts():
         having = [record for record in records if role in record.texts()]
         yield from _histogram(role, [len(record.texts()[role]) for record in having])
-    if model:
-        yield from _as_tokens("Inputs", records, lambda record: record.inputs, model.max_length, model.tokenizer)
+    if processor:
+        yield from _as_tokens("Inputs", records, processor)
         if _answers(records[0]):
-            yield from _as_tokens("Targets", records, _answers, model.max_target_length, model.tokenizer)
+            yield from _as_tokens("Targets", records, processor)
     for record in records[:3]:
         line = json_line(record.to_json())
         yield line if len(line) <= 160 else f"{line[:90]} ... {line[-65:]}"
@@ -108,19 +104,15 @@ def _answers(record: Record) -> tuple[str, ...]:
     return tuple(record.texts().values())[len(record.inputs) :]
 
 
-def _as_tokens(
-    name: str,
-    records: Sequence[Record],
-    texts_of: Callable[[Record], tuple[str, ...]],
-    limit: int,
-    tokenizer: "Tokenizer",
-) -> Iterator[str]:
-    lengths, unknown = [], Counter[str]()
+def _as_tokens(name: str, records: Sequence[Record], processor: "Processor[Any]") -> Iterator[str]:
+    tokenizer, lengths, unknown, are_inputs = processor.tokenizer, [], Counter[str](), name == "Inputs"
+    limit = processor.input_limit if are_inputs else processor.settings.max_target_length
     for record in records:
-        lengths.append(0 if texts_of is _answers else len(tokenizer.opening))
-        for text in texts_of(record):
+        texts = record.inputs if are_inputs else _answers(record)
+        lengths.append(processor.special_token_count(len(texts)) if are_inputs else 1)  # a target has its end token
+        for text in texts:
             ids, offsets = tokenizer.encode(text)
-            lengths[-1] += len(ids) + 1  # and its end token
+            lengths[-1] += len(ids)
             unknown.update(text[a:b] for token, (a, b) in zip(ids, offsets, strict=True) if token == tokenizer.unk_id)
     long = [record for record, length in zip(records, lengths, strict=True) if length > limit]
     yield f"{name} in this model: {_spread(lengths)} tokens"
@@ -130,24 +122,22 @@ def _as_tokens(
     yield f"  unknown to the model: {unknown.total():,}{share}"
 
 
-def _open_model(options: Namespace) -> Model:
+def _processor(options: Namespace) -> "Processor[Any]":
+    """The one that training would make, so that the limits are the same."""
+    from lit_s2s.processing import PROCESSORS
+    from lit_s2s.processing.spec import ModelSpec, architecture_and_config
     from lit_s2s.tokenization.loading import load_tokenizer
 
     folder = hub.locate(options.model)
     folder = Path(folder, "model") if (folder / "config.yaml").is_file() else folder
-    saved = hub.read_config(folder)
-    ours = saved if "format_version" in saved else {}
-    target = options.max_target_length or ours.get("max_target_length") or 64
-    length = options.max_length or ours.get("max_length") or 512
-    config = ours.get("config", saved)
-    architecture = ours.get("architecture") or (
-        "nezha" if saved.get("use_relative_position") else saved.get("model_type")
+    stored, settings = hub.read_config(folder), TASK_SETTINGS[options.task]()
+    ours = stored if "format_version" in stored else {}
+    lengths = {name: getattr(options, name) or ours.get(name) for name in ("max_length", "max_target_length")}
+    settings = replace(
+        settings, **{name: value for name, value in lengths.items() if value and hasattr(settings, name)}
     )
-    positions = config.get("max_position_embeddings") or config.get("n_positions")
-    if positions and architecture not in ("nezha", "roformer") and config.get("positions") != "hierarchical":
-        is_shared = "target" in RECORD_TYPES[options.task].roles and not config.get("is_encoder_decoder")
-        length = min(length, positions - target * is_shared)
-    return Model(load_tokenizer(folder), length, target)
+    tokenizer = load_tokenizer(folder, pre_tokenize=options.pre_tokenize)
+    return PROCESSORS[options.task](ModelSpec(options.task, *architecture_and_config(stored), tokenizer, settings))
 
 
 def _spread(lengths: list[int]) -> str:

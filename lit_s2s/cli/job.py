@@ -1,56 +1,38 @@
-"""One run, from a resolved configuration to its last words."""
+"""One run, from a resolved config to its printed summary."""
 
+from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lit_s2s.cli.console import import_lightning_quietly, quoted, score_table
+import yaml
+from hydra.errors import HydraException
+from hydra.utils import instantiate
+
+from lit_s2s.cli.console import import_quietly, quoted, score_table
 from lit_s2s.cluster import is_first_rank
 from lit_s2s.data import RECORD_TYPES
 from lit_s2s.data.reading import Reader
 from lit_s2s.errors import InputError, log, suggest
-from lit_s2s.settings import build, check_arguments, check_range
+from lit_s2s.schema import Config, ModelSettings, RunSettings
+from lit_s2s.validation import build, check_arguments, constructor_parameters
 
 if TYPE_CHECKING:
-    from lit_s2s.tasks.loading import Task
+    from lit_s2s.tasks.base import TaskModule
 
-HANDOVER = "LIT_S2S_JOB"  # the variable in which another process is given the resolved configuration
-_NEEDED = ("task", "model", "tokenizer", "data", "optim", "trainer", "checkpoint", "seed", "output_dir", "resume")
+JOB_VARIABLE = "LIT_S2S_JOB"  # gives the resolved config to another process
 
 
-def check_layout(config: dict[str, Any]) -> None:
-    """Refuse what is wrong with the outer keys. Each group's own keys are checked by the class that takes them."""
-
-    def layout(
-        task: dict[str, Any],
-        model: dict[str, Any],
-        tokenizer: dict[str, Any],
-        data: dict[str, Any],
-        optim: dict[str, Any],
-        trainer: dict[str, Any],
-        checkpoint: dict[str, Any],
-        decode: dict[str, Any],
-        logger: dict[str, Any] | None,
-        seed: int,
-        output_dir: str | int,
-        data_dir: str | int,
-        resume: bool,
-    ) -> None: ...
-
-    def model(
-        architecture: str | None, pretrained: str | None, config: dict[str, Any], activation_checkpointing: bool
-    ) -> None: ...
-
-    check_arguments(layout, config, "")
-    for name in _NEEDED:
-        if name not in config:
-            raise InputError(f"The configuration has no {name}. Start from the config.yaml of a run.")
-    check_arguments(model, config["model"], "model")
-    check_range("seed", config["seed"], 0, 2**32 - 1)
+def check_config(config: Config) -> None:
+    """Check the outer keys. Each group's own keys are checked by the class that receives them."""
+    required = [x.name for x in fields(RunSettings) if x.default is x.default_factory is MISSING]
+    if missing := [name for name in (*required, "seed", "resume") if name not in config]:
+        raise InputError(f"The configuration has no {missing[0]}. Start from the config.yaml of a run.")
+    build(ModelSettings, build(RunSettings, config, "").model, "model")
     if (name := config["task"].get("name")) not in RECORD_TYPES:
         raise InputError(f"There is no task {name!r}. {suggest(str(name), RECORD_TYPES)}")
 
 
-def run_job(config: dict[str, Any]) -> None:
+def run_job(config: Config) -> None:
     folder = Path(str(config["output_dir"])).expanduser()
     data = dict(config["data"])
     is_demo = data.get("train") is None
@@ -62,13 +44,13 @@ def run_job(config: dict[str, Any]) -> None:
         log.info("Demo: no data was named, so this trains %s on %s.", model, record_type.demo_data)
         data["train"], data["val"] = record_type.demo(config["seed"])
 
-    import_lightning_quietly()
-    from lit_s2s.training.datamodule import TextDataModule
+    import_quietly("lightning")
+    from lit_s2s.training.data.datamodule import TextDataModule
     from lit_s2s.training.run import Run
 
-    run = Run(
-        build_task(config), build(TextDataModule, {"seed": config["seed"], **data}, "data"), config, is_demo=is_demo
-    )
+    task, datamodule = build_task(config), build(TextDataModule, {"seed": config["seed"], **data}, "data")
+    text = yaml.safe_dump(config, allow_unicode=True, sort_keys=False).replace("${", "\\${")  # no interpolations
+    run = Run(task, datamodule, config, text, build_callbacks(config), is_demo=is_demo)
     results = run.fit()
     if not is_first_rank():
         return
@@ -80,33 +62,54 @@ def run_job(config: dict[str, Any]) -> None:
     if is_demo:
         task = run.best_model()
         inputs = [record.prompt() for record in Reader(record_type).read(data["val"][:5])]
-        print("It makes these of inputs that it was not trained on:")
-        print("\n".join(f"  {task.describe(prediction)}" for prediction in task.predict(inputs)))
+        print("Its predictions for inputs that it was not trained on:")
+        print("\n".join(f"  {task.processor.describe(prediction)}" for prediction in task.predict(inputs)))
         given = f"--text {quoted(inputs[0])}"
+    if target := config["task"].get("_target_"):
+        given += f" --module {target}"
     print(f"\nUse it:\n  lit-s2s predict {quoted(str(folder / 'model'))} {given}")
     if is_demo:
         print(f"Train on your own file:\n  lit-s2s train task={config['task']['name']} data.train=FILE")
 
 
-def build_task(config: dict[str, Any]) -> "Task":
-    from lit_s2s.tasks.registry import module_for
+def build_task(config: Config) -> "TaskModule":
+    from lit_s2s.tasks.loading import TASKS, task_class
 
-    own = dict(config["task"])
-    module = module_for(own.pop("name"))
-    if config.get("decode"):
-        own["decode"] = config["decode"]
-    check_arguments(module, own, "task")
-    model = {"pretrained": None, **config["model"]}
-    return module(**model, tokenizer=config["tokenizer"], optim=config["optim"], **own)
+    own = {**config["task"], "decode": config["decode"]} if config.get("decode") else dict(config["task"])
+    name = own.pop("name")
+    cls = task_class(own.pop("_target_", None) or TASKS[name])
+    if (actual := cls.processor_type.record_type.task) != name:
+        raise InputError(f"{cls.__name__} is a {actual} task. Set task={actual}.")
+    shared = {"pretrained": None, **config["model"], "tokenizer": config["tokenizer"], "optim": config["optim"]}
+    parameters = constructor_parameters(cls)
+    if missing := [key for key in shared if key not in parameters]:
+        raise InputError(f"{cls.__name__} takes no {missing[0]}. Give its constructor **kwargs, and pass them on.")
+    check_arguments({key: x for key, x in parameters.items() if key not in {*shared, "max_length"}}, own, "task")
+    return cls(**shared, **own)
 
 
-def check_free(config: dict[str, Any]) -> None:
+def build_callbacks(config: Config) -> list[Any]:
+    from lightning import Callback
+
+    callbacks = []
+    for name, settings in config.get("callbacks", {}).items():
+        try:
+            callbacks.append(instantiate(settings, _convert_="all"))
+        except HydraException as error:
+            cause = " ".join(str(error.__cause__ or error).split())
+            raise InputError(f"callbacks.{name} cannot be built ({cause}). Check its _target_ and arguments.") from None
+        if settings is not None and not isinstance(callbacks[-1], Callback):
+            raise InputError(f"callbacks.{name} is not a Lightning callback. Name one with callbacks.{name}._target_.")
+    return [callback for callback in callbacks if callback is not None]
+
+
+def check_free(config: Config) -> None:
     folder = Path(str(config["output_dir"])).expanduser()
     if not folder.exists():
         return
     if folder.is_dir() and all(path.name == "logs" or path.name.endswith(".draft") for path in folder.iterdir()):
         return
     if not config["resume"]:
-        raise InputError("output_dir is not empty. Choose another, or go on with resume=true.", folder)
+        raise InputError("output_dir is not empty. Choose another, or continue the run with resume=true.", folder)
     if not (folder / "config.yaml").is_file():
-        raise InputError("output_dir holds files but no run to go on from. Choose another.", folder)
+        raise InputError("output_dir holds files but no run to resume. Choose another.", folder)

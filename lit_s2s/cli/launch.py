@@ -10,10 +10,12 @@ import sys
 import sysconfig
 import warnings
 from collections.abc import Callable
+from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import Any
 
 import hydra
+from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
@@ -21,26 +23,51 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from lit_s2s.cli.job import HANDOVER, check_free, check_layout, run_job
-from lit_s2s.cli.overrides import rewrite
+from lit_s2s import schema
+from lit_s2s.cli.console import import_quietly
+from lit_s2s.cli.job import JOB_VARIABLE, check_config, check_free, run_job
+from lit_s2s.cli.overrides import CONF, rewrite
 from lit_s2s.cli.sweep import Sweep
 from lit_s2s.cluster import launched_as
 from lit_s2s.errors import InputError, log, suggest
-from lit_s2s.metrics.names import is_better_lower
-
-_PACKAGE = Path(__file__).resolve().parents[1]
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf" / "config.yaml").is_file() else _PACKAGE.parent / "conf"
+from lit_s2s.metrics.names import lower_is_better
+from lit_s2s.validation import Settings
 
 
+def _register_defaults() -> None:
+    """Give Hydra the schema's defaults, which the files in ``conf`` build on."""
+    store, shared = ConfigStore.instance().store, _defaults(*schema.GROUPS.values())
+    shared["data"]["max_length"] = schema.MAX_LENGTH
+    shared["trainer"] = dict.fromkeys(("accelerator", "devices", "precision"), "auto") | schema.TRAINER_DEFAULTS
+    shared["trainer"] |= {"max_epochs": schema.MAX_EPOCHS, "accumulate_grad_batches": 1}
+    store("shared_defaults", shared, package="_global_")
+    store("greedy", _defaults(schema.DecodeSettings)["decode"], group="decode")
+    for task, settings in schema.TASK_SETTINGS.items():
+        own = _defaults(settings)
+        del own["data"]["max_length"]  # a model preset may have set it
+        store(f"{task}_defaults", own, package="_global_")
+
+
+def _defaults(*classes: type[Settings]) -> schema.Config:
+    config: schema.Config = {}
+    for settings, field in ((cls, field) for cls in classes for field in fields(cls)):
+        group = field.metadata.get("group", settings.group)
+        value = field.default if field.default_factory is MISSING else field.default_factory()
+        if group is not None and value is not MISSING:
+            (config.setdefault(group, {}) if group else config)[field.name] = value
+    return config
+
+
+_register_defaults()
 OmegaConf.register_new_resolver("python_stdlib", lambda: sysconfig.get_path("stdlib"), replace=True)
 OmegaConf.register_new_resolver(
-    "direction", lambda monitor: "minimize" if is_better_lower(monitor or "") else "maximize", replace=True
+    "direction", lambda monitor: "minimize" if lower_is_better(monitor or "") else "maximize", replace=True
 )
 
 
 def launch(arguments: list[str]) -> None:
-    if HANDOVER in os.environ:
-        run_job(json.loads(os.environ[HANDOVER]))
+    if JOB_VARIABLE in os.environ:
+        run_job(json.loads(os.environ[JOB_VARIABLE]))
         return
     sweep, single, launcher = Sweep(), [], launched_as()
 
@@ -61,18 +88,29 @@ def launch(arguments: list[str]) -> None:
             raise InputError(f"Under {launcher.by} each process would name a folder of its own. Set output_dir.")
         check_free(config := resolve(composed, overrides))
         if config["resume"] and "${now:" in folder:
-            log.warning("This starts a new run. To go on with an earlier one, name its folder as output_dir.")
-        os.environ[HANDOVER] = json.dumps(config)
+            log.warning("This starts a new run. To resume an earlier one, name its folder as output_dir.")
+        os.environ[JOB_VARIABLE] = json.dumps(config)
         try:
             run_job(config)
         finally:
-            del os.environ[HANDOVER]
+            del os.environ[JOB_VARIABLE]
+
+
+def _with_task(arguments: list[str]) -> list[str]:
+    """``task._target_`` alone selects the config of the task that the class derives from."""
+    typed = {key.lstrip("+"): value for key, _, value in (argument.partition("=") for argument in arguments)}
+    if "task._target_" not in typed or {"task", "experiment"} & typed.keys() or any(map(os.path.isfile, arguments)):
+        return arguments
+    import_quietly("lightning")
+    from lit_s2s.tasks.loading import task_class
+
+    return [f"task={task_class(typed['task._target_'].split(',')[0]).processor_type.record_type.task}", *arguments]
 
 
 def _call_hydra(function: Callable[[DictConfig], Any], arguments: list[str]) -> None:
     typed = sys.argv
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises, and we word the message
-    sys.argv = [typed[0], *rewrite(arguments)]
+    sys.argv = [typed[0], *rewrite(_with_task(arguments))]
     try:
         with warnings.catch_warnings(action="ignore"):  # its plug-ins warn of each other
             hydra.main(str(CONF), "config", version_base="1.3")(function)()
@@ -83,13 +121,13 @@ def _call_hydra(function: Callable[[DictConfig], Any], arguments: list[str]) -> 
         remedy = suggest(name, error.options, f"{group}=") if error.options else "Check the path."
         raise InputError(f"There is no {group or 'configuration'} {name!r}. {remedy}") from None
     except (HydraException, OmegaConfBaseException, YAMLError) as error:
-        raise _refusal(error) from None
+        raise _as_input_error(error) from None
     finally:
         sys.argv = typed
         HydraConfig.instance().cfg = None
 
 
-def _refusal(error: Exception) -> InputError:
+def _as_input_error(error: Exception) -> InputError:
     cause = " ".join(str(error).split("\nSee https")[0].split())
     return InputError(f"{cause}. Settings are written key=value; --help lists them.")
 
@@ -100,21 +138,21 @@ def resolve(composed: DictConfig, overrides: list[str]) -> dict[str, Any]:
     try:
         config: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
     except OmegaConfBaseException as error:
-        raise _refusal(error) from None
+        raise _as_input_error(error) from None
     demo = config.pop("demo", {})
-    check_layout(config)
+    check_config(config)
     if config["data"].get("train") is None:
         if "model.pretrained" in typed and config["model"].get("pretrained"):
             demo = {name: section for name, section in demo.items() if name not in ("model", "optim")}
-        _underlay(config, demo, typed)
+        _apply_defaults(config, demo, typed)
     if "trainer.max_steps" in typed and "trainer.max_epochs" not in typed:
         config["trainer"]["max_epochs"] = -1
     return config
 
 
-def _underlay(config: dict[str, Any], defaults: dict[str, Any], typed: set[str], prefix: str = "") -> None:
+def _apply_defaults(config: dict[str, Any], defaults: dict[str, Any], typed: set[str], prefix: str = "") -> None:
     for name, value in defaults.items():
         if isinstance(value, dict):
-            _underlay(config.setdefault(name, {}), value, typed, f"{prefix}{name}.")
+            _apply_defaults(config.setdefault(name, {}), value, typed, f"{prefix}{name}.")
         elif prefix + name not in typed:
             config[name] = value

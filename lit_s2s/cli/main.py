@@ -8,10 +8,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, get_args
 
-from lit_s2s.cli import commands, console, exchange, inspection, vocabulary
+from lit_s2s import wording
+from lit_s2s.cli import console, inspection, vocabulary
+from lit_s2s.cli.export import export_model, import_model
+from lit_s2s.cli.predict import run_evaluate, run_predict
 from lit_s2s.data import RECORD_TYPES
-from lit_s2s.data.documents import DocumentUnit
-from lit_s2s.decoding.settings import DecodeSettings
+from lit_s2s.schema import DataSettings, DecodeSettings, DocumentUnit, TokenizerSettings
 
 
 def train() -> None:
@@ -23,22 +25,22 @@ def main() -> None:
     if arguments[:1] == ["train"]:
         _train(arguments[1:])
         return
-    with console.command():
+    with console.command(wording.as_flag):
         options = _parser().parse_args(arguments)
         options.run(options)
 
 
 def lightning() -> None:
     _arguments()
-    with console.command():
-        console.import_lightning_quietly()
+    with console.command(wording.as_lightning_flag):
+        console.import_quietly("lightning")
         from lit_s2s.cli.lightning_cli import Cli
 
         Cli()
 
 
 def _train(arguments: list[str]) -> None:
-    with console.command():
+    with console.command(wording.as_override):
         from lit_s2s.cli.launch import launch
 
         launch(arguments)
@@ -61,7 +63,7 @@ def _parser() -> argparse.ArgumentParser:
     subparsers.add_parser("train", help="train a model; with no data, run a demo")
 
     predict = subparsers.add_parser("predict", help="write one JSON line for each input, in order")
-    predict.set_defaults(run=commands.predict)
+    predict.set_defaults(run=run_predict)
     _add_model(predict)
     inputs = predict.add_mutually_exclusive_group(required=True)
     inputs.add_argument("--text", nargs="+", action="extend", metavar="T", help="one or more inputs")
@@ -69,7 +71,7 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("--output", metavar="FILE", help="instead of stdout")
 
     evaluate = subparsers.add_parser("evaluate", help="score a model on a labelled file, as one JSON object")
-    evaluate.set_defaults(run=commands.evaluate)
+    evaluate.set_defaults(run=run_evaluate)
     _add_model(evaluate)
     evaluate.add_argument("file", metavar="FILE", help="a file, folder or glob")
     evaluate.add_argument("--scores", choices=["csl"], help="count ROUGE and BLEU as the published CSL tables do")
@@ -79,18 +81,25 @@ def _parser() -> argparse.ArgumentParser:
     inspect.add_argument("files", nargs="+", metavar="FILE", help="files, folders or globs; several are compared")
     inspect.add_argument("--task", choices=RECORD_TYPES, default="seq2seq")
     inspect.add_argument("--records", action="store_true", help="print the records as JSON lines, and nothing else")
-    inspect.add_argument("--model", help="a hub id or a folder: also show what it would cut, and what it does not know")
+    inspect.add_argument(
+        "--model", help="a hub id or a folder: also show what it would truncate, and what it does not know"
+    )
     inspect.add_argument("--max-length", type=_positive, metavar="N", help="in tokens; by default the model's, or 512")
     inspect.add_argument("--max-target-length", type=_positive, metavar="N", help="by default the model's, or 64")
-    _add_exchange(subparsers)
+    export = _add_export_and_import(subparsers)
+    train, trim, extend = _add_tokenizer(subparsers)
 
-    for subparser in (predict, evaluate, inspect, *_add_tokenizer(subparsers)):
+    for subparser in (predict, evaluate, export):
+        subparser.add_argument("--module", metavar="CLASS", help="if your own task class saved the model")
+    for subparser in (predict, evaluate, inspect, export, trim, extend):
+        subparser.add_argument("--pre-tokenize", metavar="FUNCTION", help="if the model splits words with your own")
+    for subparser in (predict, evaluate, inspect, train, trim):
         reading = subparser.add_argument_group("reading, for when detection cannot tell")
         reading.add_argument(
             "--document",
             choices=get_args(DocumentUnit),
             default=None if subparser is evaluate else "line",
-            help="of plain text" + "; by default, as in training" * (subparser is evaluate),
+            help="of plain text; by default, as in training" if subparser is evaluate else "of plain text",
         )
         reading.add_argument("--format", help="such as jsonl, tsv or text")
         reading.add_argument("--encoding", help="such as big5")
@@ -100,35 +109,36 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_exchange(subparsers: Any) -> None:
+def _add_export_and_import(subparsers: Any) -> argparse.ArgumentParser:
     export = subparsers.add_parser("export", help="write a model for plain transformers, or as ONNX")
-    export.set_defaults(run=exchange.export)
+    export.set_defaults(run=export_model)
     export.add_argument("model", metavar="MODEL", help="a model folder, a run's folder or a checkpoint")
     export.add_argument("--to", choices=["transformers", "onnx"], required=True)
 
-    take = subparsers.add_parser("import", help="read a fine-tuned UniLM or BERT-CRF of bert_seq2seq or bert4torch")
-    take.set_defaults(run=exchange.take_in)
-    take.add_argument("file", metavar="FILE", help="what save_all_params or save_weights wrote")
-    take.add_argument(
+    import_ = subparsers.add_parser("import", help="read a fine-tuned UniLM or BERT-CRF of bert_seq2seq or bert4torch")
+    import_.set_defaults(run=import_model)
+    import_.add_argument("file", metavar="FILE", help="what save_all_params or save_weights wrote")
+    import_.add_argument(
         "--base", required=True, metavar="MODEL", help="what it was fine-tuned from: a hub id, a folder or a vocab.txt"
     )
-    take.add_argument("--tags", nargs="+", metavar="TAG", help="of a CRF, in the script's order: O B-LOC I-LOC ...")
-    for parser in (export, take):
+    import_.add_argument("--tags", nargs="+", metavar="TAG", help="of a CRF, in the script's order: O B-LOC I-LOC ...")
+    for parser in (export, import_):
         parser.add_argument("--output", required=True, metavar="DIR")
+    return export
 
 
 def _add_tokenizer(subparsers: Any) -> list[argparse.ArgumentParser]:
-    """Returns the commands that read data."""
     tokenizer = subparsers.add_parser("tokenizer", help="train, trim or extend a vocabulary")
     actions = tokenizer.add_subparsers(required=True, metavar="ACTION")
     train = actions.add_parser("train", help="train a tokenizer that gives text back exactly")
     trim = actions.add_parser("trim", help="keep the tokens that some text uses; a model's weights follow")
     extend = actions.add_parser("extend", help="add words; a model's new vectors start as the mean of their pieces")
     train.add_argument("--kind", choices=["sentencepiece", "bpe", "wordpiece"], required=True)
-    train.add_argument("--vocab-size", type=_positive, default=30_000, metavar="N", help="at most")
+    train.add_argument(
+        "--vocab-size", type=_positive, default=TokenizerSettings.vocab_size, metavar="N", help="at most"
+    )
     for parser in (trim, extend):
         parser.add_argument("model", metavar="MODEL", help="a hub id, or the folder of a model or a tokenizer")
-        parser.add_argument("--pre-tokenize", metavar="FUNCTION", help="if it splits words with one of your own")
     extend.add_argument("words", metavar="WORDS", help="a file with one word on each line")
     for parser in (train, trim):
         parser.add_argument("files", nargs="+", metavar="FILE", help="files, folders or globs")
@@ -136,7 +146,7 @@ def _add_tokenizer(subparsers: Any) -> list[argparse.ArgumentParser]:
     for parser, run in ((train, vocabulary.train), (trim, vocabulary.trim), (extend, vocabulary.extend)):
         parser.add_argument("--output", required=True, metavar="DIR")
         parser.set_defaults(run=run)
-    return [train, trim]
+    return [train, trim, extend]
 
 
 def _add_model(parser: argparse.ArgumentParser) -> None:
@@ -147,9 +157,10 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
         "--accelerator", choices=["auto", "cpu", "gpu"], default="auto", help="by default, the GPU if there is one"
     )
     parser.add_argument("--devices", type=_positive, default=1, metavar="N", help="GPUs, or else CPU processes")
-    parser.add_argument("--batch-size", type=_positive, default=32, metavar="N", help="records at once on a device")
+    parser.add_argument(
+        "--batch-size", type=_positive, default=DataSettings.eval_batch_size, metavar="N", help="per device"
+    )
     parser.add_argument("--precision", default="32-true", help="32-true, bf16-mixed, or auto for the fastest")
-    parser.add_argument("--pre-tokenize", metavar="FUNCTION", help="of a model that was trained with one of your own")
     decoding = parser.add_argument_group("generation, where it should differ from the model's saved settings")
     for setting in fields(DecodeSettings):
         kind, metavar = (float, "X") if setting.type in (float, float | None) else (int, "N")

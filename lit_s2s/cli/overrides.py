@@ -7,7 +7,9 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
-_GROUPS = ("task", "model", "tokenizer", "experiment", "trainer", "logger", "sweep")
+_PACKAGE = Path(__file__).resolve().parents[1]
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf" / "config.yaml").is_file() else _PACKAGE.parent / "conf"
+
 _PATHS = ("output_dir", "data_dir", "data.train", "data.val", "data.test", "model.pretrained", "tokenizer.path")
 _QUIET = (
     "hydra.run.dir=.",
@@ -22,14 +24,16 @@ _QUIET = (
 def rewrite(arguments: list[str]) -> list[str]:
     """Hydra's arguments, with values taken literally and ``+`` never needed."""
     sweeping = "-m" in arguments or "--multirun" in arguments
-    flags, overrides = [], []
-    for before, argument in zip(["", *arguments], arguments, strict=False):
+    flags, overrides, pairs = [], [], list(zip(["", *arguments], arguments, strict=False))
+    folders = [Path(value) for flag, value in pairs if flag in ("-cd", "--config-dir", "-cp", "--config-path")]
+    folders += [Path(argument).parent for argument in arguments if _is_config_file(argument)]
+    has_own_config = any(x in ("-cn", "--config-name", "-cp", "--config-path") or _is_config_file(x) for x in arguments)
+    groups = {"decode", *(path.name for path in CONF.iterdir() if path.is_dir())}
+    for before, argument in pairs:
         key, equals, value = argument.partition("=")
         if before in ("-cp", "--config-path"):
             flags.append(str(Path(argument).resolve()))  # Hydra would look beside this module
-        elif (
-            argument.endswith((".yaml", ".yml")) and Path(argument).is_file() and before not in ("-cn", "--config-name")
-        ):
+        elif _is_config_file(argument) and before not in ("-cn", "--config-name"):
             flags += ["--config-path", str(Path(argument).resolve().parent), "--config-name", Path(argument).name]
         elif argument.startswith("~"):
             overrides.append(argument)
@@ -37,9 +41,20 @@ def rewrite(arguments: list[str]) -> list[str]:
             flags.append(argument)
         else:
             name = key.lstrip("+")
-            key = name if name in _GROUPS else key if name.startswith("hydra") or "/" in name else f"++{name}"
+            if name in groups:
+                key = name
+            elif any(
+                (folder / name).is_dir() for folder in folders
+            ):  # the user's own group, which their config may list
+                key = key if has_own_config else f"+{name}"
+            elif not (name.startswith("hydra") or "/" in name):
+                key = f"++{name}"
             overrides.append(f"{key}={_literal(value, sweeping, is_path=name in _PATHS)}")
     return [*_QUIET, *overrides, *flags]
+
+
+def _is_config_file(argument: str) -> bool:
+    return argument.endswith((".yaml", ".yml")) and Path(argument).is_file()
 
 
 def _literal(value: str, sweeping: bool, *, is_path: bool = False) -> str:

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lit_s2s.cli.job import HANDOVER, check_free
+from lit_s2s.cli.job import JOB_VARIABLE, check_free
 from lit_s2s.errors import InputError, Stopped, log
-from lit_s2s.metrics.names import is_better_lower, shown
+from lit_s2s.metrics.names import lower_is_better, shown
 from lit_s2s.storage.atomic import write_log
 
 
@@ -55,12 +55,12 @@ class Sweep:
         )
         if self._signal:
             raise _Abort(
-                Stopped("The sweep has stopped. Go on with its output_dir and resume=true.", 128 + self._signal)
+                Stopped("The sweep has stopped. Continue it with its output_dir and resume=true.", 128 + self._signal)
             )
         return next(iter(scores.values()), None)
 
     def _wait(self, config: dict[str, Any]) -> int:
-        environment = {**os.environ, HANDOVER: json.dumps(config)}
+        environment = {**os.environ, JOB_VARIABLE: json.dumps(config)}
         with subprocess.Popen([sys.executable, "-m", "lit_s2s", "train"], env=environment, stdout=2) as process:
 
             def pass_on(number: int, frame: Any) -> None:
@@ -96,10 +96,10 @@ class Sweep:
         swept = [key for key in keys if len({job.settings.get(key) for job in self.jobs}) > 1]
         monitored = list(dict.fromkeys(next(iter(job.scores)) for job in self.jobs if job.scores))
 
-        def merit(job: Job) -> tuple[float, ...]:
+        def rank(job: Job) -> tuple[float, ...]:
             """Jobs that monitor different scores cannot be compared, so those rank apart. The loss breaks ties."""
             for name, value in job.scores.items():
-                return monitored.index(name), value if is_better_lower(name) else -value, job.scores["val/loss"]
+                return monitored.index(name), value if lower_is_better(name) else -value, job.scores["val/loss"]
             return len(monitored), 0
 
         rows: list[dict[str, Any]] = [
@@ -109,7 +109,7 @@ class Sweep:
                 "status": job.status,
                 **job.scores,
             }
-            for job in sorted(self.jobs, key=merit)
+            for job in sorted(self.jobs, key=rank)
         ]
         saved = write_log(self.folder / "sweep.csv", rows)
         columns = ["job", *swept, "status", *dict.fromkeys([*monitored, "val/loss"])]
@@ -121,7 +121,7 @@ class Sweep:
 
 
 class _Abort(BaseException):
-    """Carries an error past Hydra, which would catch it and go on to the next job."""
+    """Carries an error past Hydra, which would catch it and continue with the next job."""
 
 
 def _cell(value: Any) -> str:

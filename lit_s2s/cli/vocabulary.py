@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lit_s2s import hub
-from lit_s2s.cli.commands import reading_options
+from lit_s2s.cli.predict import reading_options
 from lit_s2s.data import RECORD_TYPES
 from lit_s2s.data.corpus import Corpus
 from lit_s2s.data.files import DataFile
 from lit_s2s.data.paths import find_files
 from lit_s2s.data.reading import Reader
 from lit_s2s.errors import InputError
+from lit_s2s.schema import TokenizerSettings
 from lit_s2s.storage.atomic import check_new_folder, replacing
 
 if TYPE_CHECKING:
@@ -22,13 +23,13 @@ if TYPE_CHECKING:
 
 
 def train(options: Namespace) -> None:
+    from lit_s2s.tokenization.building import train_into
     from lit_s2s.tokenization.loading import load_tokenizer
-    from lit_s2s.tokenization.settings import TokenizerSettings
 
     output = check_new_folder(options.output)
     with replacing(output) as draft:
         draft.mkdir()
-        TokenizerSettings(options.kind, vocab_size=options.vocab_size).train_into(draft, _corpus(options))
+        train_into(TokenizerSettings(kind=options.kind, vocab_size=options.vocab_size), draft, _corpus(options))
     print(f"{len(load_tokenizer(output)):,} tokens. Use it with: tokenizer.path={output}")
 
 
@@ -56,7 +57,7 @@ def _revise(options: Namespace, change: "Callable[[Tokenizer], Revision]") -> No
     revision = change(before)
     if not Path(options.model).expanduser().is_file() and hub.read_config(hub.locate(options.model)):
         from lit_s2s.storage.pretrained import Pretrained
-        from lit_s2s.storage.revised import write_revised
+        from lit_s2s.storage.vocabulary import write_revised
 
         write_revised(Pretrained(options.model), before, revision, output)
         setting = "model.pretrained"

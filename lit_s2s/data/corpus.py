@@ -7,14 +7,15 @@ from typing import Any
 
 from lit_s2s.data.documents import PIECE_CHARACTERS, Piece, split_documents
 from lit_s2s.data.paths import find_files
-from lit_s2s.data.reading import Data, Reader, as_paths
+from lit_s2s.data.reading import Reader, as_paths
 from lit_s2s.data.record import Record
 from lit_s2s.disk_cache import fingerprint
 from lit_s2s.errors import InputError
+from lit_s2s.schema import Data
 
 
 class Corpus:
-    """The documents of some files, dicts or records. No file is held whole whose format can be streamed."""
+    """The documents of some files, dicts or records. Files are streamed if their format allows it."""
 
     def __init__(self, data: Data, reader: Reader[Any]) -> None:
         self.reader = reader
@@ -30,7 +31,7 @@ class Corpus:
         for piece in self._pieces_of(self.records):
             texts.update(piece.text.encode(errors="replace") + b"\0")
             self.size += len(piece.text)
-        # Sizes and times stand for the files' contents, or a second start would have to read them all again.
+        # Files are identified by size and time, so that a second start need not read them again.
         files = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in self.paths]
         options = (reader.format, reader.encoding, dict(reader.fields or {}), reader.document)
         self.fingerprint = fingerprint(files, texts.hexdigest(), options)
@@ -43,7 +44,7 @@ class Corpus:
     def check(self) -> None:
         """Read the start of the first files, which finds a wrong format or field before any model loads."""
         for path in self.paths[:20]:
-            next(Corpus([path], self.reader.quiet())._read(path), None)
+            next(Corpus([path], self.reader.with_fresh_notices())._read(path), None)
 
     def _read(self, path: Path) -> Iterator[Piece]:
         reader = self.reader

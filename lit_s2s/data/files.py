@@ -19,7 +19,8 @@ from lit_s2s.errors import InputError, Place
 
 _HEAD = 1 << 18  # bytes or characters
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
-_COMPRESSED: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"\xfd7zXZ": lzma.open, b"BZh91AY": bz2.open}
+_COMPRESSED: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"\xfd7zXZ": lzma.open}
+_COMPRESSED |= {b"BZh%d1AY" % level: bz2.open for level in range(1, 10)}
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -64,7 +65,7 @@ class DataFile:
     def stream(self, longest: int) -> Iterator[str]:
         """The lines with their ends, read as they are needed. A longer line comes in several parts."""
         if self.binary_format:
-            raise InputError(f"this is {self.binary_format}, not text. Leave out data.format (--format).", self.path)
+            raise InputError(f"this is {self.binary_format}, not text. Leave out `data.format`.", self.path)
         newline = "\n" if self._has_doubled_ends else None  # not splitlines(): U+2028 and form feeds are text
         with self.unpacked() as file, io.TextIOWrapper(file, self.encoding, "surrogateescape", newline) as text:
             number = 1
@@ -78,7 +79,7 @@ class DataFile:
             except UnicodeError as error:  # UTF-16 has faults that cannot be escaped
                 raise InputError(
                     f"from here on this is not valid {self.encoding} text ({getattr(error, 'reason', error)}). "
-                    "Check that it is whole, or name its encoding with data.encoding (--encoding).",
+                    "Check that it is whole, or name its encoding with `data.encoding`.",
                     self.at(number),
                 ) from None
 
@@ -117,7 +118,7 @@ class DataFile:
             return InputError("this line holds a NUL byte, so it is not plain text. Save it as UTF-8.", self.at(line))
         return InputError(
             f"byte 0x{byte:02x} is not valid {self.encoding} text. Repair the line, or name the file's encoding with "
-            "data.encoding (--encoding), such as gbk, big5 or cp1252.",
+            "`data.encoding`, such as gbk, big5 or cp1252.",
             self.at(line),
         )
 
@@ -142,12 +143,12 @@ class DataFile:
 
 
 def _has_stray_nul(content: bytes) -> bool:
-    """Whether this is UTF-8 but for a NUL or two, one of which would pass for half of a UTF-16 line end."""
+    """Whether this is UTF-8 with one or two NUL bytes, which could be mistaken for UTF-16."""
     text = content.decode(errors="replace")[:-3]
     return "\ufffd" not in text and (not text.isascii() or text.count("\0") < len(text) // 100)
 
 
 def _looks_like_gbk(content: bytes) -> bool:
-    # Almost any bytes decode as GB18030, but only real Chinese lands mostly in its everyday core, GB2312.
+    # Almost any bytes decode as GB18030, but only real Chinese is mostly in its common subset, GB2312.
     wide = re.sub("[\0-\x7f]", "", content.decode("gb18030", errors="replace"))[:100_000]
     return len(wide.encode("gb2312", errors="ignore")) // 2 >= 0.9 * len(wide)

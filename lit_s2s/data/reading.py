@@ -1,4 +1,4 @@
-"""The one way in: paths or dicts to checked records."""
+"""Reads paths or dicts as checked records."""
 
 import os
 import random
@@ -7,17 +7,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
-from lit_s2s.data.documents import DocumentUnit
 from lit_s2s.data.files import DataFile
+from lit_s2s.data.formats.plain import partner
 from lit_s2s.data.limits import check_record
 from lit_s2s.data.paths import find_files
-from lit_s2s.data.plain import partner
-from lit_s2s.data.record import Record, Request, Row, brief
+from lit_s2s.data.record import ReadContext, Record, Row, brief
 from lit_s2s.errors import InputError, Notices, Place, suggest
-from lit_s2s.settings import check_names, check_range
+from lit_s2s.schema import Data, DocumentUnit
+from lit_s2s.validation import check_names, check_range
 
 R = TypeVar("R", bound=Record)
-Data = str | os.PathLike[str] | Sequence[Any]
 
 
 @dataclass
@@ -40,7 +39,7 @@ class Reader(Generic[R]):
         check_names(self.fields or {}, self.record_type.roles, "data.fields")
         for role, choice in (self.fields or {}).items():
             if isinstance(choice, int):
-                check_range(f"The column number data.fields.{role}", choice, 1)
+                check_range(f"The column number `data.fields.{role}`", choice, 1)
 
     def read(self, data: Data, *, labelled: bool = True) -> list[R]:
         """Records from a file, folder or glob, a list of those, or a sequence of dicts."""
@@ -74,33 +73,33 @@ class Reader(Generic[R]):
         return list(self.records(rows(), labelled=labelled))
 
     def records(self, rows: Iterator[Row], *, labelled: bool) -> Iterator[R]:
-        return self.record_type.parse_all(rows, self.request(labelled=labelled))
+        return self.record_type.parse_all(rows, self.context(labelled=labelled))
 
     def has_labels(self, items: Sequence[Any]) -> bool:
         """Whether the first of these is a dict with a field for the answer."""
         answer = list(self.record_type.roles)[-1]
-        return isinstance(items[0], Mapping) and answer in self.request(labelled=True).match(list(items[0]))
+        return isinstance(items[0], Mapping) and answer in self.context(labelled=True).match(list(items[0]))
 
     def is_unlabelled(self, path: str) -> bool:
         """Whether no record of these files has more than an input and an id, as in a blind test set."""
-        probe, role = self.quiet(), self.record_type.input_role()
+        probe, role = self.with_fresh_notices(), self.record_type.input_role()
         names = {name for row in probe._file_rows(find_files([path]), True) for name in row.fields}
         is_json = all(found.startswith("json") for found in probe.found.values())
-        return is_json and "id" in names and len(names) == 2 and role in self.request(labelled=True).match(list(names))
+        return is_json and "id" in names and len(names) == 2 and role in self.context(labelled=True).match(list(names))
 
-    def quiet(self) -> "Reader[R]":
+    def with_fresh_notices(self) -> "Reader[R]":
         """A reader like this one, with notices of its own."""
         return replace(self)
 
-    def request(self, *, labelled: bool) -> Request:
-        return Request(self.record_type, self.fields or {}, labelled, self.encoding, self.document, self.notices)
+    def context(self, *, labelled: bool) -> ReadContext:
+        return ReadContext(self.record_type, self.fields or {}, labelled, self.encoding, self.document, self.notices)
 
     def format_of(self, file: DataFile, *, labelled: bool) -> str:
-        request, formats = self.request(labelled=labelled), self.record_type.formats
-        return self.format or next(name for name, kind in formats.items() if kind.recognises(file, request))
+        context, formats = self.context(labelled=labelled), self.record_type.formats
+        return self.format or next(name for name, kind in formats.items() if kind.recognises(file, context))
 
     def without_targets(self, paths: list[Path]) -> list[Path]:
-        """Of two parallel files, the one of sources stands for both."""
+        """Drops the target file of a parallel pair, which is read with its source file."""
         targets = {partner(path) for path in paths} if "parallel" in self.record_type.formats else set()
         return [path for path in paths if path not in targets]
 
@@ -111,7 +110,7 @@ class Reader(Generic[R]):
     def rows(self, file: DataFile, *, labelled: bool) -> Iterator[Row]:
         name = self.format_of(file, labelled=labelled)
         self.found[str(file.path)] = ", ".join(filter(None, (name, file.encoding)))
-        for row in self.record_type.formats[name].rows(file, self.request(labelled=labelled)):
+        for row in self.record_type.formats[name].rows(file, self.context(labelled=labelled)):
             if not row.by_role:
                 check_record(row.fields, row.place)
             yield row
@@ -126,19 +125,19 @@ def as_paths(data: Data) -> list[str | os.PathLike[str]]:
     return list(items) if all(isinstance(item, str | os.PathLike) for item in items) else []
 
 
-def set_aside(records: list[R], size: float | None, seed: int) -> tuple[list[R], list[R]]:
-    chosen = aside_indices(len(records), size, seed, "records")
+def hold_out(records: list[R], size: float | None, seed: int) -> tuple[list[R], list[R]]:
+    chosen = held_out_indices(len(records), size, seed, "records")
     return [r for i, r in enumerate(records) if i not in chosen], [r for i, r in enumerate(records) if i in chosen]
 
 
-def aside_indices(total: int, size: float | None, seed: int, what: str) -> set[int]:
+def held_out_indices(total: int, size: float | None, seed: int, what: str) -> set[int]:
     """A seeded validation set of ``size`` items, or of that share if it is below 1."""
     if size is None:
         size = min(max(total // 20, 1), 2000)
     count = int(size) if size >= 1 else max(round(size * total), 1)
     if count >= total:
         raise InputError(
-            f"Setting {count:,} of {total:,} {what} aside for validation leaves none to train on. "
-            "Give more data, lower data.val_size, or name data.val."
+            f"Holding out {count:,} of {total:,} {what} for validation leaves none to train on. "
+            "Give more data, lower `data.val_size`, or name `data.val`."
         )
     return set(random.Random(seed).sample(range(total), count))

@@ -9,9 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self
 
-from lit_s2s.data.documents import DocumentUnit
 from lit_s2s.data.files import DataFile
 from lit_s2s.errors import InputError, Notices, Place
+from lit_s2s.schema import DocumentUnit
 
 _STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _NUMPY_LIST = re.compile(rf"\[(?:(?:{_STRING})\s*)+\]")
@@ -26,7 +26,7 @@ class Row(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Request:
+class ReadContext:
     """What a reader is asked for, and where it counts what it had to repair."""
 
     record_type: "type[Record]"
@@ -60,8 +60,8 @@ class Request:
 
 
 class Format(NamedTuple):
-    recognises: Callable[[DataFile, Request], bool]
-    rows: Callable[[DataFile, Request], Iterator[Row]]
+    recognises: Callable[[DataFile, ReadContext], bool]
+    rows: Callable[[DataFile, ReadContext], Iterator[Row]]
 
 
 @dataclass(kw_only=True)
@@ -73,7 +73,7 @@ class Record(ABC):
     roles: ClassVar[dict[str, tuple[str, ...]]]  # each with its usual field names; the input first, the answer last
     formats: ClassVar[dict[str, Format]]  # in the order that detection tries them
     demo_data: ClassVar[str] = "generated data"
-    when_too_long: ClassVar[str] = "cut"
+    when_too_long: ClassVar[str] = "truncated"
 
     @classmethod
     def input_role(cls) -> str:
@@ -82,12 +82,12 @@ class Record(ABC):
 
     @classmethod
     @abstractmethod
-    def parse(cls, row: Row, request: Request) -> Self | None:
+    def parse(cls, row: Row, context: ReadContext) -> Self | None:
         """The record in a row, or None for one that was skipped and counted."""
 
     @classmethod
-    def parse_all(cls, rows: Iterable[Row], request: Request) -> Iterator[Self]:
-        return (record for row in rows if (record := cls.parse(row, request)) is not None)
+    def parse_all(cls, rows: Iterable[Row], context: ReadContext) -> Iterator[Self]:
+        return (record for row in rows if (record := cls.parse(row, context)) is not None)
 
     @classmethod
     @abstractmethod
@@ -121,17 +121,17 @@ class Record(ABC):
         return self.inputs[0]
 
 
-def take_roles(row: Row, request: Request, needed: Sequence[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+def take_roles(row: Row, context: ReadContext, needed: Sequence[str]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Split a row into its values by role and its other fields."""
     if row.by_role:
         return row.fields, {}
-    names = request.match(list(row.fields))
+    names = context.match(list(row.fields))
     for role in needed:
         if role not in names:
-            wanted = f"field {request.chosen[role]!r} for the {role}" if role in request.chosen else f"{role} field"
+            wanted = f"field {context.chosen[role]!r} for the {role}" if role in context.chosen else f"{role} field"
             raise InputError(
                 f"no {wanted} among {', '.join(map(str, row.fields)) or 'no fields'}. "
-                f"Add it, or name it with data.fields.{role}=NAME (--field {role}=NAME).",
+                f"Add it, or name it with `data.fields.{role}=NAME`.",
                 row.place,
             )
     used = {role: names[role] for role in needed}
@@ -139,13 +139,13 @@ def take_roles(row: Row, request: Request, needed: Sequence[str]) -> tuple[dict[
     for name, value in extra.items():
         for role in used:
             if (
-                role not in request.chosen
+                role not in context.chosen
                 and isinstance(value, str)
                 and value
-                and str(name).casefold() in request.roles[role]
+                and str(name).casefold() in context.roles[role]
             ):
                 what = f"records whose {role} was read from {used[role]!r} and not {name!r} (see data.fields.{role})"
-                request.notices.add(what, row.place)
+                context.notices.add(what, row.place)
     return {role: row.fields[name] for role, name in used.items()}, extra
 
 

@@ -41,8 +41,14 @@ def parse_tag(tag: str) -> Tag | None:
     return Tag(_ROLE_OF[match["role"].upper()], match["label"]) if match else None
 
 
+def read_tag_names(names: Sequence[str]) -> list[Tag]:
+    """The tag set of another tool's model. A tag with no prefix continues for as long as it is repeated."""
+    outside = ("o", "other", "[pad]", "[cls]", "[sep]", "<pad>")
+    return [Tag("O") if name.lower() in outside else parse_tag(name) or Tag("I", name) for name in names]
+
+
 def find_runs(tags: Sequence[Tag]) -> Iterator[Run]:
-    """An entity goes on for as long as I or E of its own label follows B or I."""
+    """An entity continues for as long as I or E of its own label follows B or I."""
     start = 0
     for index, (tag, following) in enumerate(pairwise([*tags, Tag("O")])):
         if not continues(tag, following):
@@ -63,7 +69,7 @@ class TagReader:
         kinds = tags - {"O"}
         prefixed = {tag for tag in kinds if len(tag) > 1 and parse_tag(tag)}
         self.notices = notices
-        self.guess: str | None = None  # said once, because these styles cannot be told from a mistake
+        self.guess: str | None = None  # reported once, because these styles cannot be told from a mistake
         self.parse: Callable[[str], Tag | None] = lambda tag: parse_tag("O" if tag in ("o", "0") else tag)
         if 2 * len(prefixed) >= len(kinds) or all(tag.isdigit() for tag in kinds):
             return
@@ -107,6 +113,6 @@ def join_tokens(tokens: Sequence[str], by_character: bool) -> tuple[str, list[tu
             space = edge.isalnum() and not UNSPACED.search(edge) and len(before + token) > 2
         else:
             space = not all(map(UNSPACED.match, edge))
-        pieces.append(" " * space + token)
+        pieces.append(f" {token}" if space else token)
         offsets.append((position + space, position := position + space + len(token)))
     return "".join(pieces), offsets

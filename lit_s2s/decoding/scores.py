@@ -1,13 +1,20 @@
 """From logits to the scores that a search chooses by. Tensors are ``[sources, beams, ...]``."""
 
+from collections.abc import Callable, Sequence
+
 import torch
 from torch import Tensor
 
-from lit_s2s.decoding.settings import DecodeSettings
+from lit_s2s.schema import DecodeSettings
+
+# As in transformers: (generated ids [rows, steps], scores [rows, vocabulary]) -> scores. A row is one beam.
+LogitsProcessor = Callable[[Tensor, Tensor], Tensor]
 
 
-def next_scores(logits: Tensor, history: Tensor, end: int, settings: DecodeSettings) -> Tensor:
-    """Log-probabilities of the next token, less penalties; ``history`` is what each beam has generated."""
+def next_scores(
+    logits: Tensor, history: Tensor, end: int, settings: DecodeSettings, processors: Sequence[LogitsProcessor] = ()
+) -> Tensor:
+    """Log-probabilities of the next token, with penalties applied; ``history`` is what each beam has generated."""
     scores = logits.log_softmax(-1)
     steps, n = history.shape[-1], settings.no_repeat_ngram
     if settings.repetition_penalty != 1:
@@ -19,13 +26,15 @@ def next_scores(logits: Tensor, history: Tensor, end: int, settings: DecodeSetti
     ending = scores[..., end].clone()
     if steps < settings.min_length:
         scores[..., end] = -torch.inf
+    for processor in processors:
+        scores = processor(history.flatten(0, 1), scores.flatten(0, 1)).unflatten(0, history.shape[:2])
     stuck = scores.amax(-1) == -torch.inf  # when the rules leave nothing else, the text ends
     scores[..., end] = torch.where(stuck, ending, scores[..., end])
     return scores
 
 
 def sample(scores: Tensor, draws: Tensor, settings: DecodeSettings) -> Tensor:
-    """Pick tokens with the given uniform ``draws``, so that a row's result owes nothing to the other rows."""
+    """Pick tokens with the given uniform ``draws``, so that a row's result does not depend on the other rows."""
     ranked, tokens = scores.topk(min(settings.top_k or scores.shape[-1], scores.shape[-1]))
     weights = (ranked / (settings.temperature or 1)).softmax(-1)
     if settings.top_p is not None:

@@ -1,13 +1,14 @@
 """Batched search. Each source stops on its own and leaves the batch, so its result is what it would be alone."""
 
 from collections.abc import Sequence
+from operator import gt
 from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
-from lit_s2s.decoding.scores import next_scores, sample
-from lit_s2s.decoding.settings import DecodeSettings
+from lit_s2s.decoding.scores import LogitsProcessor, next_scores, sample
+from lit_s2s.schema import DecodeSettings
 
 
 class Decoder(Protocol):
@@ -19,11 +20,11 @@ class Decoder(Protocol):
     def step(self, tokens: Tensor) -> Tensor:
         """Append ``[sources, beams]`` tokens and return the next logits."""
 
-    def follow(self, parents: Tensor) -> None:
-        """Make beam ``b`` of source ``s`` go on from that source's beam ``parents[s, b]``."""
+    def reorder_beams(self, parents: Tensor) -> None:
+        """Make beam ``b`` of source ``s`` continue from that source's beam ``parents[s, b]``."""
 
-    def keep(self, rows: Tensor) -> None:
-        """Go on with these sources only, in this order."""
+    def select_sources(self, rows: Tensor) -> None:
+        """Keep only these sources, in this order."""
 
 
 class Hypothesis(NamedTuple):
@@ -32,7 +33,13 @@ class Hypothesis(NamedTuple):
 
 
 def search(
-    decoder: Decoder, settings: DecodeSettings, *, end: int, max_length: int, seeds: Sequence[int]
+    decoder: Decoder,
+    settings: DecodeSettings,
+    *,
+    end: int,
+    max_length: int,
+    seeds: Sequence[int],
+    processors: Sequence[LogitsProcessor] = (),
 ) -> list[list[Hypothesis]]:
     """Each source's results, best first. ``seeds`` has one entry for each source."""
     width = settings.results if settings.samples else settings.beams
@@ -43,14 +50,14 @@ def search(
     history = torch.empty(len(sources), width, 0, dtype=torch.long, device=device)
     totals = torch.zeros(len(sources), width, device=device)  # minus infinity marks a beam that is out of use
     if settings.beams > 1:
-        totals[:, 1:] = -torch.inf  # the beams are alike so far, and one of them speaks for all
+        totals[:, 1:] = -torch.inf  # all beams start identical, so only the first is expanded
     if settings.samples:
         draws = torch.stack([_uniform(seed, max_length, width) for seed in seeds]).to(device)
 
     for length in range(1, max_length + 1):
-        scores = next_scores(logits, history, end, settings)
+        scores = next_scores(logits, history, end, settings, processors)
         if settings.beams > 1:
-            # At most one candidate of each beam ends, so twice the width always leaves enough to go on.
+            # At most one candidate of each beam ends, so twice the width always leaves enough open beams.
             totals, best = (totals[..., None] + scores).flatten(1).topk(2 * width)
             parents, tokens = best // scores.shape[-1], best % scores.shape[-1]
             history = _select(history, parents)
@@ -69,17 +76,17 @@ def search(
         if settings.beams > 1:
             totals, best = totals.topk(width)
             history = _select(history, best)
-            decoder.follow(parents.gather(1, best))
+            decoder.reorder_beams(parents.gather(1, best))
 
-        # A source is settled once no open beam, scored as it stands, would displace a finished one.
-        hopes = (totals.amax(1) / length**settings.length_penalty).tolist()
-        bars = [finished[s][-1].score if len(finished[s]) == width else -torch.inf for s in sources]
-        rows = _close_gaps([hope > bar for hope, bar in zip(hopes, bars, strict=True)])
+        # A source is finished once no open beam, scored as it stands, would displace a finished one.
+        best_open_scores = (totals.amax(1) / length**settings.length_penalty).tolist()
+        worst_finished_scores = [finished[s][-1].score if len(finished[s]) == width else -torch.inf for s in sources]
+        rows = _close_gaps(list(map(gt, best_open_scores, worst_finished_scores)))
         if not rows:
             break
         if len(rows) < len(sources):
             sources, history, totals = [sources[row] for row in rows], history[rows], totals[rows]
-            decoder.keep(torch.tensor(rows, device=device))
+            decoder.select_sources(torch.tensor(rows, device=device))
         logits = decoder.step(history[..., -1])
     return [hypotheses[: settings.results] for hypotheses in finished]
 

@@ -11,14 +11,12 @@ import torch
 from torch import Tensor, nn
 
 from lit_s2s.errors import InputError, log
-from lit_s2s.interop.encoders import portable_head
+from lit_s2s.interop.to_transformers import export_head
 from lit_s2s.interop.tokenizer_files import write_tokenizer
 from lit_s2s.nn.crf import IGNORE
-from lit_s2s.nn.encoder import Encoder
-from lit_s2s.nn.generators import Generator
+from lit_s2s.nn.network import ExportHead
 from lit_s2s.storage.atomic import replacing
-from lit_s2s.tasks.labelled import PortableHead
-from lit_s2s.tasks.loading import Task
+from lit_s2s.tasks.base import TaskModule
 
 _OPSET = 18
 _ONE_FILE_BYTES = 1_800_000_000  # a protobuf ends at 2 GiB
@@ -61,9 +59,9 @@ viterbi (float[batch, length, count] logits, int64[batch, length] input_ids, int
 
 
 class _Padded(nn.Module):
-    def __init__(self, task: Task, head: PortableHead | None) -> None:
+    def __init__(self, task: TaskModule, head: ExportHead | None) -> None:
         super().__init__()
-        self.encoder = task.backbone if isinstance(task.backbone, Encoder) else task.backbone.reader()
+        self.encoder = task.backbone.base_model()
         self.head, self.pools = head and head.layers, head and head.kind == "SequenceClassification"
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None) -> Tensor:
@@ -72,18 +70,16 @@ class _Padded(nn.Module):
         return hidden if self.head is None else self.head(hidden[:, 0] if self.pools else hidden)
 
 
-def export(task: Task, folder: Path) -> None:
-    if isinstance(task.backbone, Generator):
+def export(task: TaskModule, folder: Path) -> None:
+    if task.processor.spec.family not in ("bert", "encoder"):
         raise InputError("ONNX export covers encoders and their heads, not generation. Export --to transformers.")
     if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime", "onnxscript"))):
         raise InputError("ONNX export needs more packages. Install lit-s2s with its extra [onnx].")
-    head = portable_head(task)
+    head = export_head(task)
     network = _Padded(task, head).eval()
-    names = [
-        "input_ids",
-        "attention_mask",
-        *["token_type_ids"] * (task.backbone.has_segments and not (head and head.crf)),
-    ]
+    names = ["input_ids", "attention_mask"]
+    if task.processor.spec.has_segments and not (head and head.crf):
+        names.append("token_type_ids")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with replacing(folder) as draft, warnings.catch_warnings(action="ignore"), torch.no_grad():
         draft.mkdir()
@@ -112,13 +108,13 @@ def export(task: Task, folder: Path) -> None:
             (draft / "labels.json").write_text(json.dumps(head.labels, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
-def _sample(task: Task, batch: int, length: int) -> dict[str, Tensor]:
+def _sample(task: TaskModule, batch: int, length: int) -> dict[str, Tensor]:
     ids = torch.randint(len(task.tokenizer), (batch, length), generator=torch.Generator().manual_seed(0))
     mask = (torch.arange(length) < length - torch.arange(batch)[:, None]).long()
     return {"input_ids": ids, "attention_mask": mask, "token_type_ids": ids % 2}
 
 
-def _add_decoding(path: Path, task: Task, head: PortableHead) -> None:
+def _add_decoding(path: Path, task: TaskModule, head: ExportHead) -> None:
     import onnx
 
     assert head.crf is not None
@@ -126,10 +122,10 @@ def _add_decoding(path: Path, task: Task, head: PortableHead) -> None:
     count, tokenizer, never = len(start), task.tokenizer, -1e9
     moves = torch.full((count + 1, count + 1), never)
     moves[:-1, :-1], moves[-1, :-1] = transitions, start
-    is_tagged = np.ones(len(task.backbone.word_vectors), dtype=bool)
-    if not tokenizer.restores:  # white space takes no tag
+    is_tagged = np.ones(len(task.backbone.word_embeddings), dtype=bool)
+    if not tokenizer.is_lossy_wordpiece:  # white space takes no tag
         is_tagged[: len(tokenizer)] = [bool(tokenizer.decode([token]).strip()) for token in range(len(tokenizer))]
-    is_tagged[[*tokenizer.opening, tokenizer.end]] = head.tags_frame
+    is_tagged[[*tokenizer.bos_ids, tokenizer.eos_id]] = head.tags_cls_and_sep
     if tokenizer.is_byte_level:
         log.warning("Tokens that share a character each get a tag in ONNX, so tags there can differ from ours.")
     constants = {

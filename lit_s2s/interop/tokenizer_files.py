@@ -7,14 +7,16 @@ from typing import Any
 import tokenizers
 
 from lit_s2s.errors import log
-from lit_s2s.tasks.loading import Task
+from lit_s2s.tasks.base import TaskModule
 from lit_s2s.tokenization.tokenizer import THEIR_NAMES
 
 
-def write_tokenizer(task: Task, folder: Path) -> None:
+def write_tokenizer(task: TaskModule, folder: Path) -> None:
     """With the tokens that the task puts around an input, so that the tokenizers library gives the same ids."""
-    tokenizer, segment = task.tokenizer, int(task.backbone.has_segments)
-    before, after, between = ([tokenizer.names[i] for i in ids] for ids in (*task.prompt_frame(), tokenizer.between))
+    tokenizer, segment = task.tokenizer, int(task.processor.spec.has_segments)
+    before, after, between = (
+        [tokenizer.names[i] for i in ids] for ids in (*task.processor.special_tokens, tokenizer.separator_ids)
+    )
     backend = tokenizers.Tokenizer.from_str(tokenizer.backend.to_str())
     backend.post_processor = tokenizers.processors.TemplateProcessing(
         single=[*before, "$A", *after],
@@ -26,8 +28,8 @@ def write_tokenizer(task: Task, folder: Path) -> None:
         key: name for role, name in tokenizer.specials.items() for key in (THEIR_NAMES[role], f"{role}_token")
     }
     settings["tokenizer_class"] = "PreTrainedTokenizerFast"
-    settings["model_max_length"] = task.input_limit
-    settings["model_input_names"] = ["input_ids", *["token_type_ids"] * segment, "attention_mask"]
+    settings["model_max_length"] = task.processor.spec.max_length
+    settings["model_input_names"] = ["input_ids", *(["token_type_ids"] if segment else []), "attention_mask"]
     (folder / "tokenizer_config.json").write_text(json.dumps(settings, indent=2) + "\n", encoding="utf-8")
     if tokenizer.splitter:
         log.warning(

@@ -1,1 +1,1 @@
-"""torchmetrics classes. Their states are sums, so any split over devices gives the same score."""
+"""torchmetrics classes. Their states are counts and sums, so any split over devices gives the same score."""

@@ -16,7 +16,7 @@ def by_type(scores: Mapping[str, float]) -> dict[str, dict[str, float]]:
     return rows
 
 
-def is_better_lower(metric: str) -> bool:
+def lower_is_better(metric: str) -> bool:
     return metric.removeprefix("val/") in ("loss", "perplexity")
 
 

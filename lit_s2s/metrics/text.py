@@ -16,7 +16,7 @@ from torchmetrics.text import BLEUScore
 from lit_s2s.chinese import UNSPACED, is_mostly_chinese
 
 _ROUGE_KEYS = ("rouge1", "rouge2", "rougeL")
-ONE = 10**9  # scores are summed as whole billionths, because the order of a float sum would show in the result
+FIXED_POINT = 10**9  # scores are summed as whole billionths, because the order of a float sum would show in the result
 
 
 def _in_units(predictions: Sequence[str], references: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -48,12 +48,12 @@ class Rouge(Metric):
         for pair in _in_units(predictions, references):
             scores = rouge_score(*pair, normalizer=str, tokenizer=str.split, rouge_keys=_ROUGE_KEYS)
             self.latest.append([float(scores[f"{key}_fmeasure"]) for key in _ROUGE_KEYS])
-            self.totals += self.totals.new_tensor([round(score * ONE) for score in self.latest[-1]])
+            self.totals += self.totals.new_tensor([round(score * FIXED_POINT) for score in self.latest[-1]])
         self.count += len(references)
         self.by_character += sum(map(is_mostly_chinese, references))
 
     def compute(self) -> dict[str, Tensor]:
-        return dict(zip(_ROUGE_KEYS, self.totals // self.count.clamp(min=1) / ONE, strict=True))
+        return dict(zip(_ROUGE_KEYS, self.totals // self.count.clamp(min=1) / FIXED_POINT, strict=True))
 
     def unit(self) -> str:
         """What was counted: "character", "word", or "mixed" if the references were of both kinds."""

@@ -69,11 +69,11 @@ class CRF(nn.Module):
     def decode(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
         """The best legal path, ``[batch, length]``, with -100 at masked positions."""
         chain = self._chain(emissions, mask)
-        steps, moves = chain.scores.permute(1, 2, 0).contiguous(), chain.transitions[..., None]
-        bests = _sweep(steps, moves, lambda arrivals: arrivals.amax(0))[0] + steps  # [length, tags, batch]
-        pointers = torch.cat([(part[:, :, None] + moves).max(1).indices for part in bests[:-1].split(64)])
+        steps, pair_scores = chain.scores.permute(1, 2, 0).contiguous(), chain.transitions[..., None]
+        bests = _recursion(steps, pair_scores, lambda arrivals: arrivals.amax(0))[0] + steps  # [length, tags, batch]
+        pointers = torch.cat([(part[:, :, None] + pair_scores).max(1).indices for part in bests[:-1].split(64)])
         # Past the end of a sequence, every tag points at the best one to end on.
-        path = [bests.gather(0, _last(chain.mask).expand(1, len(moves), -1)).argmax(1)]  # each [1, batch]
+        path = [bests.gather(0, _last(chain.mask).expand(1, len(pair_scores), -1)).argmax(1)]  # each [1, batch]
         with torch.inference_mode():
             for pointer in pointers.where(chain.mask.T[1:, None], path[0]).unbind()[::-1]:
                 path.append(pointer.gather(0, path[-1]))
@@ -84,7 +84,7 @@ class CRF(nn.Module):
         return self.posterior(emissions, emissions.new_zeros(emissions.shape[:2], dtype=torch.long), mask).marginals
 
     def posterior(self, emissions: Tensor, path: Tensor, mask: Tensor | None = None) -> Posterior:
-        """Enough to give any stretch of ``path`` its exact probability, as a marginal times conditionals."""
+        """Gives any segment of ``path`` its exact probability, as a marginal times conditionals."""
         chain = self._chain(emissions, mask)
         before, after, _ = _messages(chain.scores, chain.transitions, chain.mask)
         onward = chain.scores + after
@@ -117,47 +117,47 @@ class _LogPartition(torch.autograd.Function):
     """The log of the summed weight of all paths. Its gradients are the marginals, so autograd records no loop."""
 
     @staticmethod
-    def forward(context: Any, scores: Tensor, transitions: Tensor, mask: Tensor) -> Tensor:
+    def forward(ctx: Any, scores: Tensor, transitions: Tensor, mask: Tensor) -> Tensor:
         before, after, shifts = _messages(scores, transitions, mask)
-        context.save_for_backward(before + scores, after + scores, after, transitions, mask)
+        ctx.save_for_backward(before + scores, after + scores, after, transitions, mask)
         ends = (before + scores).logsumexp(2).gather(1, _last(mask)[:, None])[:, 0]
         return (shifts.masked_fill(~mask, 0).sum(1) + ends).masked_fill(~mask[:, 0], 0)
 
     @staticmethod
     @once_differentiable
-    def backward(context: Any, slope: Tensor) -> tuple[Tensor, Tensor, None]:
-        so_far, onward, after, transitions, mask = context.saved_tensors
-        weights = slope[:, None, None] * mask[..., None]
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor, Tensor, None]:
+        so_far, onward, after, transitions, mask = ctx.saved_tensors
+        weights = grad_output[:, None, None] * mask[..., None]
         pairs = (so_far[:, :-1, :, None] + transitions + onward[:, 1:, None]).flatten(2).softmax(2)
         return (so_far + after).softmax(2) * weights, (pairs * weights[:, 1:]).sum((0, 1)).view_as(transitions), None
 
 
 def _messages(scores: Tensor, transitions: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """For each position and tag, the log weight of all that can come before it, and after it, less a shift.
+    """The forward and backward messages of each position and tag, and the shifts subtracted from the forward ones.
 
-    Both recursions share one loop, the second as the first on the reversed chain. The third result is what the first
-    was shifted by at each step.
+    Both recursions share one loop: the backward one is the forward one on the reversed chain.
     """
     batch, length, _ = scores.shape
     mirror = (_last(mask)[:, None] - torch.arange(length, device=mask.device)).clamp(min=0)[..., None].expand_as(scores)
     steps = torch.cat([scores, scores.gather(1, mirror)]).permute(1, 2, 0).contiguous()  # [length, tags, 2 x batch]
-    moves = torch.stack([transitions, transitions.T], 2).repeat_interleave(batch, 2)  # [from, to, 2 x batch]
-    messages, shifts = _sweep(steps, moves, _log_sum)
+    pair_scores = torch.stack([transitions, transitions.T], 2).repeat_interleave(batch, 2)  # [from, to, 2 x batch]
+    messages, shifts = _recursion(steps, pair_scores, _log_sum)
     before, after = messages.permute(2, 0, 1).chunk(2)
     return before, after.gather(1, mirror), shifts.T[:batch]
 
 
-def _sweep(steps: Tensor, moves: Tensor, join: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
-    """What arrives at each position, ``[length, tags, batch]``, when ``join`` merges the tags that it can come from;
-    and the shifts that kept it small, ``[length, batch]``.
+def _recursion(steps: Tensor, pair_scores: Tensor, join: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+    """The forward algorithm if ``join`` is log-sum-exp over the previous tag, and Viterbi if it is the maximum.
 
-    The tensors are tiny, so time goes by the number of operations: all that can be is done a stride at a time.
+    Returns the messages, ``[length, tags, batch]``, and the shifts that kept them small, ``[length, batch]``. The
+    tensors are tiny and kernel launches dominate, so emissions and transitions are added for several positions at once.
     """
     messages, shifts = [torch.zeros_like(steps[0])], torch.zeros_like(steps[:, 0])
     with torch.inference_mode(not torch.is_grad_enabled()):
         for start in range(0, len(steps) - 1, _STRIDE):
             shifts[start + 1] = shift = (messages[-1] + steps[start]).detach().amax(0)
-            stride = steps[start : min(start + _STRIDE, len(steps) - 1), :, None] + moves  # [steps, from, to, batch]
+            # [steps, from, to, batch]
+            stride = steps[start : min(start + _STRIDE, len(steps) - 1), :, None] + pair_scores
             stride[0].sub_(shift)
             for step in stride.unbind():
                 messages.append(join(step + messages[-1].unsqueeze(1)))
@@ -165,7 +165,7 @@ def _sweep(steps: Tensor, moves: Tensor, join: Callable[[Tensor], Tensor]) -> tu
 
 
 def _log_sum(x: Tensor) -> Tensor:
-    """``logsumexp`` runs twice as many kernels as this; but its gradient would turn on how ties are rounded."""
+    """``logsumexp`` launches twice as many kernels as the second form, which is not safely differentiable."""
     return x.logsumexp(0) if x.requires_grad else x.amax(0).sub_(x.log_softmax(0).amax(0))
 
 

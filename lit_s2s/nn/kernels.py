@@ -1,4 +1,4 @@
-"""Dropout and linear layers. On a GPU they are torch's own; all that we do for CPUs alone is here."""
+"""Dropout and linear layers that are faster on a CPU. On a GPU they are torch's own."""
 
 from typing import Any
 
@@ -6,14 +6,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lit_s2s import hardware
+from lit_s2s import compat, hardware
 
 _OFFSETS = 1 << 22
 _pools: dict[tuple[float, torch.dtype], Tensor] = {}
 
 
-def dropout(x: Tensor, rate: float) -> Tensor:
-    if not rate:
+def dropout(x: Tensor, rate: float, training: bool = True) -> Tensor:
+    if not (rate and training):
         return x
     return x * _mask(x, rate) if x.is_cpu else F.dropout(x, rate)
 
@@ -23,9 +23,9 @@ def add_dropout(residual: Tensor, x: Tensor, rate: float) -> Tensor:
 
 
 def _mask(x: Tensor, rate: float) -> Tensor:
-    """A random window on one long row of independent draws. Drawing each mask anew takes a tenth of a CPU step."""
+    """A random slice of one long mask that is drawn once, because drawing random numbers is slow on a CPU."""
     pool = _pools.get((rate, x.dtype))
-    if pool is None or len(pool) < x.numel() + _OFFSETS:  # a longer row begins with the same draws
+    if pool is None or len(pool) < x.numel() + _OFFSETS:  # a longer mask begins with the same values
         with torch.inference_mode(False):  # it outlives this call, and training will need it
             draws = torch.rand(x.numel() * 5 // 4 + _OFFSETS, generator=torch.Generator().manual_seed(0))
             pool = _pools[rate, x.dtype] = draws.ge_(rate).div_(1 - rate).to(x.dtype)
@@ -34,7 +34,7 @@ def _mask(x: Tensor, rate: float) -> Tensor:
 
 class Dropout(nn.Dropout):
     def forward(self, x: Tensor) -> Tensor:
-        return dropout(x, self.p * self.training)
+        return dropout(x, self.p, self.training)
 
 
 class Linear(nn.Linear):
@@ -52,15 +52,15 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 class _OneDnnLinear(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        context.save_for_backward(x, weight)
-        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return compat.onednn_linear(x, weight, bias)
 
     @staticmethod
-    def backward(context: Any, slope: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight), (wants_x, wants_weight, wants_bias) = context.saved_tensors, context.needs_input_grad
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), (needs_x, needs_weight, needs_bias) = ctx.saved_tensors, ctx.needs_input_grad
         return (
-            slope @ weight if wants_x else None,
-            slope.T @ x if wants_weight else None,
-            slope.sum(0) if wants_bias else None,
+            grad_output @ weight if needs_x else None,
+            grad_output.T @ x if needs_weight else None,
+            grad_output.sum(0) if needs_bias else None,
         )

@@ -12,16 +12,16 @@ from torch.utils.checkpoint import checkpoint
 from lit_s2s.nn.kernels import linear
 
 _CHUNK_LOGITS = 1 << 24
-_LEAST_ROWS = 128  # with fewer, reading the output layer costs more than multiplying by it
+_MIN_ROWS = 128  # with fewer, reading the output layer costs more than multiplying by it
 
 
 class OutputLayer(NamedTuple):
     weight: Tensor  # [vocabulary, features]
     bias: Tensor | None
-    finish: Callable[[Tensor], Tensor] = lambda logits: logits  # some models scale or cap their logits
+    transform: Callable[[Tensor], Tensor] = lambda logits: logits  # some models scale or cap their logits
 
     def logits(self, features: Tensor) -> Tensor:
-        return self.finish(linear(features, self.weight, self.bias))
+        return self.transform(linear(features, self.weight, self.bias))
 
     def loss_sum(self, features: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
         chunks, losses_of = self._in_chunks(labels, smoothing)
@@ -43,45 +43,45 @@ class OutputLayer(NamedTuple):
 
     def _in_chunks(self, labels: Tensor, smoothing: float) -> tuple[list[slice], Callable[[Tensor, slice], Tensor]]:
         def losses_of(logits: Tensor, rows: slice) -> Tensor:
-            logits = self.finish(logits.to(torch.promote_types(logits.dtype, torch.float32)))
+            logits = self.transform(logits.to(torch.promote_types(logits.dtype, torch.float32)))
             return F.cross_entropy(logits, labels[rows], reduction="none", label_smoothing=smoothing)
 
-        step = max(_CHUNK_LOGITS // len(self.weight), _LEAST_ROWS)
+        step = max(_CHUNK_LOGITS // len(self.weight), _MIN_ROWS)
         return [slice(start, start + step) for start in range(0, max(len(labels), 1), step)], losses_of
 
 
 class _ChunkedLoss(torch.autograd.Function):
-    """Takes each chunk's gradients as it goes, so that its logits are neither kept nor computed twice."""
+    """Computes each chunk's gradients in the forward pass, so that its logits are neither stored nor recomputed."""
 
     @staticmethod
     def forward(
-        context: Any,
+        ctx: Any,
         features: Tensor,
         weight: Tensor,
         bias: Tensor | None,
         chunks: list[slice],
         losses_of: Callable[[Tensor, slice], Tensor],
     ) -> Tensor:
-        _, wants_weight, wants_bias, *_ = context.needs_input_grad
-        by_features = torch.empty_like(features)
-        by_weight = torch.zeros_like(weight) if wants_weight else None
-        by_bias = torch.zeros_like(bias) if bias is not None and wants_bias else None
+        _, needs_weight, needs_bias, *_ = ctx.needs_input_grad
+        grad_features = torch.empty_like(features)
+        grad_weight = torch.zeros_like(weight) if needs_weight else None
+        grad_bias = torch.zeros_like(bias) if bias is not None and needs_bias else None
         losses = []
         for rows in chunks:
             logits = linear(features[rows], weight, bias).requires_grad_()  # [rows, vocabulary]
             with torch.enable_grad():
                 loss = losses_of(logits, rows).sum()
-            (slope,) = torch.autograd.grad(loss, logits)
+            (grad_logits,) = torch.autograd.grad(loss, logits)
             losses.append(loss.detach())
-            by_features[rows] = slope @ weight
-            if by_weight is not None:
-                by_weight += slope.T @ features[rows]
-            if by_bias is not None:
-                by_bias += slope.sum(0)
-        context.save_for_backward(by_features, by_weight, by_bias)
+            grad_features[rows] = grad_logits @ weight
+            if grad_weight is not None:
+                grad_weight += grad_logits.T @ features[rows]
+            if grad_bias is not None:
+                grad_bias += grad_logits.sum(0)
+        ctx.save_for_backward(grad_features, grad_weight, grad_bias)
         return torch.stack(losses).sum()
 
     @staticmethod
     @once_differentiable
-    def backward(context: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
-        return *(None if gradient is None else gradient * scale for gradient in context.saved_tensors), None, None
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
+        return *(None if gradient is None else gradient * grad_output for gradient in ctx.saved_tensors), None, None

@@ -1,18 +1,20 @@
-"""A batch without padding: all tokens in one row, and the indices that give attention its sequences back.
+"""A batch without padding: all tokens in one row, and the indices that regroup them into sequences for attention.
 
-Every index is worked out here on the host, so that a forward pass needs no loop over sequences and no
+Every index is computed here on the host, so that a forward pass needs no loop over sequences and no
 shape that depends on a tensor's values.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import chain
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from lit_s2s.processing.base import Tokens
 
 
 @dataclass
@@ -30,20 +32,11 @@ class Movable:
         return replace(self, **{field.name: move(getattr(self, field.name)) for field in fields(self)})
 
 
-class Tokens(NamedTuple):
-    """One input of the encoder."""
-
-    ids: Sequence[int]
-    wanted: Sequence[int]  # the positions whose final vectors the task needs
-    prefix: int | None = None  # how many tokens are the source; in UniLM the rest are segment 1 and see only leftwards
-    second: int | None = None  # where segment 1 begins in a pair of texts that see each other
-
-
 @dataclass
 class Block(Movable):
     """Sequences of similar length, which attention handles as one padded tensor."""
 
-    visible: Tensor  # [sequences, width]: which keys are real
+    attention_mask: Tensor  # [sequences, width]: which keys are real
     prefix: Tensor | None = None  # [sequences]
     members: tuple[int, ...] = ()  # which sequences of the batch these are
     has_padding: bool = True
@@ -88,43 +81,46 @@ class Packed(Movable):
     ids: Tensor  # [tokens]
     segments: Tensor  # [tokens]
     positions: Tensor  # [tokens]
-    owners: Tensor  # [tokens]: the sequence that each token belongs to
-    wanted: Tensor  # [wanted tokens]
+    sequence_ids: Tensor  # [tokens]: the sequence that each token belongs to
+    output_positions: Tensor  # [outputs]
     sequences: Ragged
     blocks: list[Block]
-    to_blocks: Tensor  # [slots]: the token in each slot of the blocks, laid end to end
+    to_blocks: Tensor  # [slots]: the token in each slot of the concatenated blocks
     from_blocks: Tensor  # [tokens]: the slot of each token
-    nudge: Tensor | None = None  # [tokens, embedding]: added to the word vectors, for adversarial training
+    embedding_perturbation: Tensor | None = None  # [tokens, embedding]: added to the word embeddings by FGM
 
 
 def pack(inputs: Sequence[Tokens], *, one_block: bool = False) -> Packed:
     lengths = np.array([len(tokens.ids) for tokens in inputs])
-    prefixes = np.array([len(tokens.ids) if tokens.prefix is None else tokens.prefix for tokens in inputs])
-    seconds = np.array([tokens.second or prefix for tokens, prefix in zip(inputs, prefixes, strict=True)])
+    prefixes = np.array(
+        [len(tokens.ids) if tokens.source_length is None else tokens.source_length for tokens in inputs]
+    )
+    seconds = np.array([tokens.segment_start or prefix for tokens, prefix in zip(inputs, prefixes, strict=True)])
     starts = lengths.cumsum() - lengths
-    owners = np.repeat(np.arange(len(inputs)), lengths)
-    positions = np.arange(lengths.sum()) - starts[owners]
+    sequence_ids = np.repeat(np.arange(len(inputs)), lengths)
+    positions = np.arange(lengths.sum()) - starts[sequence_ids]
 
     blocks, slots, real = [], [], []
     for members in _buckets(lengths, 0 if one_block else 2 / 3, 24):
         columns = np.arange(lengths[members[0]])
-        visible = columns < lengths[members, None]
+        attention_mask = columns < lengths[members, None]
         causal = (prefixes[members] < lengths[members]).any()
         prefix = torch.from_numpy(prefixes[members]) if causal else None
-        blocks.append(Block(torch.from_numpy(visible), prefix, tuple(members), not visible.all()))
-        slots.append((starts[members, None] + columns * visible).ravel())
-        real.append(visible.ravel())
+        blocks.append(Block(torch.from_numpy(attention_mask), prefix, tuple(members), not attention_mask.all()))
+        slots.append((starts[members, None] + columns * attention_mask).ravel())
+        real.append(attention_mask.ravel())
     to_blocks, filled = np.concatenate(slots), np.flatnonzero(np.concatenate(real))
     from_blocks = np.empty_like(positions)
     from_blocks[to_blocks[filled]] = filled
 
-    wanted = concatenate([tokens.wanted for tokens in inputs])
+    output_positions = concatenate([tokens.output_positions for tokens in inputs])
     return Packed(
         ids=concatenate([tokens.ids for tokens in inputs]),
-        segments=torch.from_numpy(positions >= seconds[owners]).long(),
+        segments=torch.from_numpy(positions >= seconds[sequence_ids]).long(),
         positions=torch.from_numpy(positions),
-        owners=torch.from_numpy(owners),
-        wanted=wanted + torch.from_numpy(np.repeat(starts, [len(tokens.wanted) for tokens in inputs])),
+        sequence_ids=torch.from_numpy(sequence_ids),
+        output_positions=output_positions
+        + torch.from_numpy(np.repeat(starts, [len(tokens.output_positions) for tokens in inputs])),
         sequences=Ragged.of(lengths.tolist()),
         blocks=blocks,
         to_blocks=torch.from_numpy(to_blocks),

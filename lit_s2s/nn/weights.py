@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from lit_s2s.errors import InputError
-from lit_s2s.nn.positions import hierarchical
+from lit_s2s.nn.backbones.positions import hierarchical
 
 # Our module -> the modules of a checkpoint that it is made of. {} is a layer's number.
 _ORIGINS = {
@@ -37,8 +36,8 @@ class Weights:
 
     def __init__(self, tensors: Mapping[str, Tensor], file: str) -> None:
         self.file = file
-        self.tensors = {_normalize(name): tensor for name, tensor in tensors.items()}
-        self._is_ours = any(name.startswith(("backbone.layers.", "backbone.model.")) for name in self.tensors)
+        self._is_ours = any(name.startswith(("backbone.layers.", "backbone.model.")) for name in tensors)
+        self.tensors = dict(tensors) if self._is_ours else {_normalize(name): x for name, x in tensors.items()}
         if "cls.predictions.decoder.bias" in self.tensors:  # where a file has both, this is the one in use
             self.tensors["cls.predictions.bias"] = self.tensors["cls.predictions.decoder.bias"]
 
@@ -49,11 +48,10 @@ class Weights:
         origins = self._origins(name)
         for origin in origins:
             if origin not in self.tensors:
+                hint = " For NEZHA, set `model.config.positions=relative`." if "position" in origin else ""
                 raise InputError(
                     f"the tensor {origin} is missing. Check that the weights are whole, and that config.json and "
-                    "model.config describe them."
-                    + " For NEZHA, set model.config.positions=relative."
-                    * ("position" in origin),
+                    f"`model.config` describe them.{hint}",
                     self.file,
                 )
         return torch.cat([self.tensors[origin] for origin in origins]) if origins[1:] else self.tensors[origins[0]]
@@ -73,10 +71,15 @@ class Weights:
         name = "lm_head.words.weight"
         return name in self and not torch.equal(self[name], self["backbone.embeddings.words.weight"])
 
+    def fits(self, module: nn.Module, prefix: str) -> bool:
+        return all(
+            name in self and self[name].shape == x.shape for name, x in unique_state(module, f"{prefix}.").items()
+        )
+
     @torch.no_grad()
-    def fill(self, module: nn.Module, prefix: str) -> None:
-        """Set every tensor of ``module``, whose name in a task is ``prefix``."""
-        for name, target in unique_state(module, f"{prefix}.").items():
+    def load_into(self, module: nn.Module, prefix: str = "") -> None:
+        """Set every tensor of ``module``, which is a whole task or its part with the name ``prefix``."""
+        for name, target in unique_state(module, f"{prefix}." if prefix else "").items():
             if name == "lm_head.words.weight" and name not in self:  # a tied head that the user unties
                 name = "backbone.embeddings.words.weight"
             tensor = self[name].to(target.dtype)
@@ -85,8 +88,8 @@ class Weights:
             if tensor.shape != target.shape:
                 raise InputError(
                     f"{self._origins(name)[0]} gives shape {list(tensor.shape)} where the settings need "
-                    f"{list(target.shape)}. Leave model.config at the checkpoint's sizes, or start from scratch "
-                    "with model.pretrained=null.",
+                    f"{list(target.shape)}. Leave `model.config` at the checkpoint's sizes, or start from scratch "
+                    "with `model.pretrained=null`.",
                     self.file,
                 )
             target.copy_(tensor)
@@ -98,8 +101,8 @@ class Weights:
 def no_weights(place: object) -> InputError:
     return InputError(
         "there is no model.safetensors or pytorch_model.bin in it. Add the weights, or start from scratch with "
-        "model.pretrained=null. TensorFlow checkpoints cannot be read; the presets model=bert, roberta, wobert, nezha, "
-        "roformer and t5_pegasus are PyTorch copies of the usual ones.",
+        "`model.pretrained=null`. TensorFlow checkpoints cannot be read; the presets model=bert, roberta, wobert, "
+        "nezha, roformer and t5_pegasus are PyTorch copies of the usual ones.",
         place,
     )
 
@@ -117,17 +120,6 @@ def unique_state(module: nn.Module, prefix: str = "") -> dict[str, Tensor]:
     for name, tensor in module.state_dict(prefix=prefix, keep_vars=True).items():
         first_names.setdefault(tensor, name)
     return {name: tensor.detach() for tensor, name in first_names.items()}
-
-
-def unsharded(value: Any) -> Any:
-    """A tensor that FSDP has spread over the ranks, gathered whole on the CPU. Every rank must ask for it."""
-    return value.full_tensor().cpu() if hasattr(value, "full_tensor") else value
-
-
-def gathered(tensors: Mapping[str, Tensor], *, keep: bool) -> dict[str, Tensor]:
-    """``unsharded`` for a state dict. A rank that does not ``keep`` them takes part, and holds one at a time."""
-    wholes = ((name, unsharded(tensor)) for name, tensor in tensors.items())
-    return {name: whole for name, whole in wholes if keep}
 
 
 def mix_rows(table: Tensor, origins: Sequence[Sequence[int]]) -> Tensor:

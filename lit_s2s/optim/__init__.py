@@ -1,1 +1,1 @@
-"""Parameter groups and schedules."""
+"""The optimizer, its parameter groups and its schedule; weight averaging."""

@@ -7,6 +7,7 @@ import torch
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import WeightAveraging
 
+from lit_s2s import compat
 from lit_s2s.errors import InputError
 
 
@@ -18,28 +19,28 @@ class MovingAverage(WeightAveraging):
         self.decay = decay
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        self._device = trainer.strategy.root_device  # the module is still on the CPU at this point
+        compat.set_averaging_device(self, trainer.strategy.root_device)  # the module is still on the CPU here
         if trainer.precision in ("16-true", "bf16-true"):
-            raise InputError("Half-precision weights are too coarse for optim.ema. Use trainer.precision=bf16-mixed.")
+            raise InputError(
+                "Half-precision weights are too coarse for `optim.ema`. Set `trainer.precision=bf16-mixed`."
+            )
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*overrides the configure_model")  # about sharding, which we do not do
             super().setup(trainer, pl_module, stage)
-        if self._average_model is not None:
-            trainer.precision_plugin.convert_module(self._average_model.module)
+        if stage == "fit":
+            trainer.precision_plugin.convert_module(compat.averaged_model(self).module)
 
     @torch.no_grad()
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
         """torch's own update reads its count from the device, which makes the host wait twice in each step."""
-        step = self._latest_update_step
-        if trainer.global_step <= step or self._average_model is None:
-            return
-        # A short memory at first, or a short run would end near its starting weights.
-        decay = min(self.decay, (1 + step) / (10 + step)) if step else 0.0
-        torch._foreach_lerp_(list(self._average_model.parameters()), list(pl_module.parameters()), 1 - decay)
-        self._average_model.n_averaged += 1
-        self._latest_update_step = trainer.global_step
+        state, average = self.state_dict(), compat.averaged_model(self)
+        if trainer.global_step > (step := state["latest_update_step"]):
+            decay = min(self.decay, (1 + step) / (10 + step)) if step else 0.0  # warms up, for the sake of short runs
+            compat.lerp_all(list(average.parameters()), list(pl_module.parameters()), 1 - decay)
+            average.n_averaged += 1
+            self.load_state_dict(state | {"latest_update_step": trainer.global_step})
 
-    # Lightning takes the average out before the scores are known. We leave it in until the best model is saved.
+    # Lightning swaps the training weights back before the scores are known. We wait until the best model is saved.
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         pass

@@ -35,7 +35,7 @@ def replacing(target: Path) -> Iterator[Path]:
         if cause := _NO_ROOM.search(f"{error} {error.__context__}"):
             raise InputError(
                 f"there is no room to write it ({cause[0]}). What was saved before is whole. Free some space, and try "
-                "again; a run goes on with resume=true.",
+                "again; a run continues with resume=true.",
                 target,
             ) from None
         raise
@@ -45,7 +45,7 @@ def replacing(target: Path) -> Iterator[Path]:
 
 
 def _replace_folder(draft: Path, target: Path) -> None:
-    """No rename replaces a folder that has files. In training only the weights change, and they go in one step."""
+    """A rename cannot replace a folder that has files. In training only the weights change, in one rename."""
     names = [path.name for path in draft.iterdir() if path.is_file()]
     filecmp.clear_cache()
     _, changed, new = filecmp.cmpfiles(draft, target, names, shallow=False)
@@ -99,7 +99,7 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
 
     names, text = list({name: None for row in rows for name in row}), io.StringIO()
     csv.writer(text).writerows([map(cell, names), *([cell(row.get(name)) for name in names] for row in rows)])
-    write_text(path, "\ufeff" * (not text.getvalue().isascii()) + text.getvalue())
+    write_text(path, content if (content := text.getvalue()).isascii() else f"\ufeff{content}")
 
 
 def write_log(path: Path, rows: Sequence[Mapping[str, Any]]) -> Path:

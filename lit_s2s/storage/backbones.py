@@ -1,4 +1,4 @@
-"""Builds the network under a task, from a checkpoint or from scratch, to fit a tokenizer."""
+"""Builds a backbone, from a checkpoint or from scratch, to fit a tokenizer."""
 
 import os
 from collections.abc import Mapping
@@ -8,16 +8,15 @@ from torch import nn
 
 from lit_s2s import hardware, hub
 from lit_s2s.errors import InputError, log
-from lit_s2s.nn.config import EncoderConfig
-from lit_s2s.nn.encoder import Encoder
-from lit_s2s.nn.families import family_of
-from lit_s2s.nn.foreign import TransformersModel, is_saved_config, merged_settings
-from lit_s2s.nn.generators import CausalModel, EncoderDecoderModel
+from lit_s2s.nn.backbones.config import EncoderConfig
+from lit_s2s.nn.backbones.encoder import Encoder
+from lit_s2s.nn.backbones.hf import TransformersModel, is_saved_config, merged_settings
+from lit_s2s.nn.backbones.hf_generators import CausalModel, EncoderDecoderModel
+from lit_s2s.nn.network import Backbone
+from lit_s2s.processing.spec import family_of
+from lit_s2s.processing.special_tokens import START, differing_ids, special_ids
 from lit_s2s.storage.pretrained import Pretrained
-from lit_s2s.storage.special_ids import START, differing_ids, special_ids
 from lit_s2s.tokenization.tokenizer import Tokenizer
-
-Backbone = Encoder | TransformersModel
 
 _WRAPPERS = {"encoder": TransformersModel, "causal": CausalModel, "encoder_decoder": EncoderDecoderModel}
 
@@ -30,7 +29,7 @@ def build_backbone(
     architecture, stored = (source.architecture, source.config) if source else (architecture, {})
     tokens = len(tokenizer) if tokenizer else 0
     if isinstance(rows := overrides.get("vocab_size"), int) and rows < tokens:
-        raise InputError(f"model.config.vocab_size is below the tokenizer's {tokens} tokens. Leave it out.")
+        raise InputError(f"`model.config.vocab_size` is below the tokenizer's {tokens} tokens. Leave it out.")
     family = family_of(architecture)
     if family == "bert":
         return _build_ours(source, architecture, stored, overrides, tokens)
@@ -38,9 +37,9 @@ def build_backbone(
     if not is_saved_config(overrides):
         settable = ("bos_token_id", "eos_token_id", START) if source else ()
         if name := next((name for name in overrides if name.endswith("_token_id") and name not in settable), None):
-            raise InputError(f"model.config.{name} comes from the tokenizer. Leave it out.")
+            raise InputError(f"`model.config.{name}` comes from the tokenizer. Leave it out.")
     settings = merged_settings(architecture, stored if source else {"vocab_size": tokens}, overrides)
-    wanted_rows = max(settings.get("vocab_size", 0), tokens)
+    needed_rows = max(settings.get("vocab_size", 0), tokens)
     settings |= {"vocab_size": stored["vocab_size"]} if "vocab_size" in stored else {}
     start = overrides.get(START, stored.get(START) if source and source.is_ours else None)
     ids = special_ids(tokenizer, architecture, start) if tokenizer else {}
@@ -54,9 +53,9 @@ def build_backbone(
     folder = hub.locate(source.name, weights=True) if source and not source.is_ours else None
     model = _WRAPPERS[family](architecture, settings | ({} if source else ids), folder)
     if source and source.is_ours:
-        source.weights.fill(model, "backbone")
-    if wanted_rows > (rows := len(model.word_vectors)):
-        model.revise_vocabulary([[row] if row < rows else range(rows) for row in range(wanted_rows)])
+        source.weights.load_into(model, "backbone")
+    if needed_rows > (rows := len(model.word_embeddings)):
+        model.revise_vocabulary([[row] if row < rows else range(rows) for row in range(needed_rows)])
     model.model.config.update(ids)
     return model
 
@@ -66,7 +65,9 @@ def _build_ours(
 ) -> Encoder:
     if source and tokens > stored.get("vocab_size", tokens):
         log.warning(
-            "The tokenizer has %d tokens and the checkpoint %d. The rest start new.", tokens, stored["vocab_size"]
+            "The tokenizer has %d tokens and the checkpoint %d. The extra embeddings are new.",
+            tokens,
+            stored["vocab_size"],
         )
     if tokens:
         stored = {**stored, "vocab_size": max(stored.get("vocab_size", 0), tokens)}
@@ -79,7 +80,7 @@ def _build_ours(
     if weights["backbone.embeddings.words.weight"].shape[1] == stored.get("hidden_size") != config.word_size:
         stored = {**stored, "embedding_size": None}  # NEZHA's configs have ALBERT's 128, which its code ignores
     encoder = Encoder(EncoderConfig.read(architecture, stored, overrides))
-    weights.fill(encoder, "backbone")
+    weights.load_into(encoder, "backbone")
     if unused := weights.unknown_encoder_tensors():
         log.warning(
             f"{source.name} has tensors that {architecture} does not use, such as {unused[0]}, so its outputs will "
@@ -91,5 +92,4 @@ def _build_ours(
 def load_encoder(name: str | os.PathLike[str], **config: Any) -> nn.Module:
     """The encoder of a hub id or a folder, in eval mode. Keywords override its architecture settings."""
     source = Pretrained(name)
-    backbone = build_backbone(source, source.architecture, config)
-    return (backbone if isinstance(backbone, Encoder) else backbone.reader()).eval()
+    return build_backbone(source, source.architecture, config).base_model().eval()

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lit_s2s.nn.imported_head import read_tags
+from lit_s2s.data.tags import read_tag_names
 
 # The hidden layer and the output layer of each architecture's sequence classifier. Their token classifiers are all one
 # linear layer, "classifier".
@@ -46,7 +46,7 @@ def head_settings(config: Mapping[str, Any], architecture: str) -> dict[str, Any
     has_names = not all(re.fullmatch(r"LABEL_\d+", name) for name in names)
 
     if classifier.endswith("ForTokenClassification") and has_names:
-        labels = list(dict.fromkeys(tag.label for tag in read_tags(names) if tag.role != "O"))
+        labels = list(dict.fromkeys(tag.label for tag in read_tag_names(names) if tag.role != "O"))
         is_our_export = "crf" in config and names == ["O", *(f"{role}-{label}" for label in labels for role in "BI")]
         return {"task": "ner", "labels": labels, "imported": None if is_our_export else {"tags": names}}
     if classifier.endswith("ForSequenceClassification"):
@@ -77,6 +77,12 @@ def head_tensors(config: Mapping[str, Any], architecture: str, tensors: Mapping[
         for kind in ("weight", "bias")
         if f"{theirs}.{kind}" in tensors
     }
+
+
+def standardize_output(tensors: dict[str, Tensor], mean: float, deviation: float) -> None:
+    """A regression head of transformers predicts the value itself, and ours a standardised one."""
+    tensors["head.2.weight"] = tensors["head.2.weight"].float() / deviation
+    tensors["head.2.bias"] = (tensors["head.2.bias"].float() - mean) / deviation
 
 
 def decode_settings(generation: Mapping[str, Any], *, is_causal: bool) -> dict[str, Any]:

@@ -19,9 +19,9 @@ FORMAT_VERSION = 1
 
 
 def write_model(
-    folder: Path, config: Mapping[str, Any], tensors: Mapping[str, Tensor], tokenizer: Tokenizer, note: Any = None
+    folder: Path, config: Mapping[str, Any], tensors: Mapping[str, Tensor], tokenizer: Tokenizer, metadata: Any = None
 ) -> None:
-    """``note`` is kept in the file of weights, so that no kill can part the two."""
+    """``metadata`` goes into the safetensors header, so that scores and weights are written atomically."""
     others = list(folder.iterdir()) if folder.is_dir() else []
     is_model = (folder / OUR_FILE).exists() and (folder / "model.safetensors").exists()
     if folder.is_file() or (not is_model and any(not path.name.startswith(".") for path in others)):
@@ -34,7 +34,7 @@ def write_model(
         save_file(
             {name: tensor.cpu().contiguous() for name, tensor in tensors.items()},
             draft / "model.safetensors",
-            None if note is None else {"note": json.dumps(note)},
+            None if metadata is None else {"note": json.dumps(metadata)},
         )
         shutil.copymode(draft / "config.json", draft / "model.safetensors")  # it is written for its owner alone
         for extra in others:  # a user's notes, or a file manager's
@@ -42,7 +42,7 @@ def write_model(
                 (shutil.copytree if extra.is_dir() else shutil.copy2)(extra, draft / extra.name)
 
 
-def read_note(folder: Path) -> Any:
+def read_metadata(folder: Path) -> Any:
     try:
         with safe_open(folder / "model.safetensors", "pt") as file:
             return json.loads((file.metadata() or {}).get("note", "null"))

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import fsspec
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
@@ -15,6 +16,7 @@ from torch import Tensor
 from lit_s2s import hub
 from lit_s2s.errors import InputError
 from lit_s2s.nn.weights import Weights, no_weights
+from lit_s2s.processing.spec import architecture_and_config
 from lit_s2s.storage.finetuned import head_settings, head_tensors
 from lit_s2s.storage.model_folder import check_version
 
@@ -31,11 +33,7 @@ class Pretrained:
         self.is_ours = "format_version" in self.stored
         if self.is_ours:
             check_version(self.stored["format_version"], name)
-            self.architecture, self.config = self.stored["architecture"], self.stored["config"]
-        else:
-            relative = self.stored.get("use_relative_position")  # Huawei's own NEZHA files name no model type
-            self.architecture = "nezha" if relative else self.stored.get("model_type", "bert")
-            self.config = self.stored
+        self.architecture, self.config = architecture_and_config(self.stored)
         # Its task, labels and other settings of the head, as our config.json has them.
         self.head = self.stored if self.is_ours else head_settings(self.stored, self.architecture)
 
@@ -89,16 +87,30 @@ def read_torch_file(file: Path) -> dict[str, Any]:
 
 
 def read_checkpoint(file: Path) -> dict[str, Any]:
-    return checked(read_torch_file(file), file)
+    return check_checkpoint(read_torch_file(file), file)
 
 
-def checked(checkpoint: dict[str, Any], file: object) -> dict[str, Any]:
+def check_checkpoint_file(source: Any) -> None:
+    """A path, a URL or an open file."""
+    if not isinstance(source, str | os.PathLike):
+        start = source.tell()
+        check_checkpoint(torch.load(source, "cpu", weights_only=True), "checkpoint")
+        source.seek(start)
+    elif "://" in str(source):
+        with fsspec.open(source) as file:
+            check_checkpoint(torch.load(file, "cpu", weights_only=True), source)
+    else:
+        read_checkpoint(Path(source).expanduser())
+
+
+def check_checkpoint(checkpoint: dict[str, Any], file: object) -> dict[str, Any]:
     """One of our checkpoints. Its arguments must be those that we write, which name nothing to fetch or import."""
     if not isinstance(checkpoint.get("lit_s2s"), dict):
         raise InputError("this is not a lit_s2s checkpoint. Name a run's model folder or its last.ckpt.", file)
     check_version(checkpoint["lit_s2s"].get("format_version"), file)
     arguments = checkpoint.get("hyper_parameters", {})
     names_something = arguments.get("pretrained") is not None or any(name.startswith("_") for name in arguments)
+    names_something |= any((arguments.get("optim") or {}).get(name) for name in ("optimizer", "scheduler"))
     if names_something or list(arguments.get("tokenizer") or ()) != ["state"]:
         raise InputError("its hyper_parameters are not as lit_s2s writes them. Fetch it again from its source.", file)
     return checkpoint

@@ -1,1 +1,1 @@
-"""One LightningModule for each task, beside the code that turns its records into tensors."""
+"""One base LightningModule, and one short file for each task that picks its parts."""

@@ -1,92 +1,225 @@
-"""The Lightning steps that all tasks share: a loss and scores that do not depend on the device count."""
+"""The one LightningModule. A task is this class with a processor, a network, an objective and an evaluator."""
 
 import os
-import warnings
-from abc import abstractmethod
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
 import torch
-from lightning import Callback
+from lightning import Callback, LightningModule
 from lightning.pytorch.plugins import DoublePrecision, HalfPrecision
-from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 from torch.optim import Optimizer
-from torchmetrics import SumMetric
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from lit_s2s import hardware
+from lit_s2s import compat, hardware
+from lit_s2s.data.corpus import Corpus
+from lit_s2s.data.reading import Reader
+from lit_s2s.decoding.predict import predict_batch
+from lit_s2s.distributed import ChildResult, all_gather_objects, first_rank_writes, gathered, is_writer
 from lit_s2s.errors import InputError, log
+from lit_s2s.evaluation.base import Evaluation, Evaluator
+from lit_s2s.inference.predictor import BATCH_SIZE, Pooling, Predictor
 from lit_s2s.metrics.loss import MeanLoss
-from lit_s2s.nn.families import T5_TYPES
-from lit_s2s.nn.foreign import TransformersModel
-from lit_s2s.optim.adamw import Rated, build_optimizer, build_schedule
+from lit_s2s.nn.heads import HEADS
+from lit_s2s.nn.network import Backbone, Batch, Head, Network
+from lit_s2s.nn.outputs import Outputs, compute_outputs
+from lit_s2s.nn.weights import unique_state
+from lit_s2s.objectives.base import Objective
+from lit_s2s.objectives.fgm import Fgm
 from lit_s2s.optim.averaging import MovingAverage
-from lit_s2s.tasks.adversarial import with_adversary
-from lit_s2s.tasks.batch import Batch, E
-from lit_s2s.tasks.evaluation import Case, Evaluation, Scores, worst
-from lit_s2s.tasks.model import B, R
+from lit_s2s.optim.optimizer import build_optimizer, build_scheduler, freeze
+from lit_s2s.processing.base import Example, Inputs, Prediction, Processor
+from lit_s2s.processing.spec import ModelSpec
+from lit_s2s.schema import OptimSettings
+from lit_s2s.storage.builder import ModelBuilder
+from lit_s2s.storage.model_folder import FORMAT_VERSION, check_version, write_model
+from lit_s2s.storage.pretrained import check_checkpoint_file
+from lit_s2s.storage.saved import SavedModel
+from lit_s2s.tasks import saving
 from lit_s2s.tasks.precision import WeightPrecision
-from lit_s2s.tasks.ranks import Handback, from_all_ranks
-from lit_s2s.tasks.saving import SavedModel
-
-_HANDED_BACK = "lit_s2s"
+from lit_s2s.tokenization.tokenizer import Tokenizer
+from lit_s2s.validation import build
 
 
-class TaskModule(SavedModel[R, E, B]):
-    """The base of every task. ``TextModel`` has the arguments."""
+class TaskModule(LightningModule):
+    """The base of every task. Each task's constructor takes these arguments, and its own.
 
-    metric_names: tuple[str, ...]  # the first defines "best"
+    Args:
+        pretrained: A hub id, a folder, or None to start from scratch.
+        architecture: What to build from scratch. A checkpoint names its own.
+        config: Architecture settings that replace the checkpoint's.
+        tokenizer: The keys of the ``tokenizer`` config group.
+        optim: The keys of the ``optim`` config group.
+        max_length: The most tokens of input in one sequence, special tokens included.
+        activation_checkpointing: Recompute each layer in the backward pass, which saves memory and costs time.
+    """
 
-    def __init__(self, pretrained: str | os.PathLike[str] | None = "", **shared: Any) -> None:
-        super().__init__(pretrained, **shared)
-        self.train_loss, self.eval_loss, self.eval_count = MeanLoss(), MeanLoss(), SumMetric()
-        self.evaluation = Evaluation()  # the latest
-        self._worst: list[Case] = []
-        self._hands_back, self._child_scores = False, Handback()
+    processor_type: ClassVar[type[Processor[Any]]]
+    evaluator_type: ClassVar[type[Evaluator]]
+    processor: Processor[Any]
 
-    @abstractmethod
-    def head_rates(self) -> list[Rated]:
-        """The parameters of those layers, with their learning rates."""
+    def __init__(self, arguments: Mapping[str, Any]) -> None:
+        """``arguments`` are all those of a task's constructor, as its ``locals()``."""
+        super().__init__()
+        model = {name: value for name, value in arguments.items() if name != "self" and not name.startswith("_")}
+        self.optim = build(OptimSettings, model.pop("optim") or {}, "optim")
+        self.activation_checkpointing = model.pop("activation_checkpointing")
+        self.builder = ModelBuilder.from_arguments(self.processor_type, **model)
+        self.task_class, self.subclass_arguments = type(self), dict[str, Any]()  # FSDP changes ``type(self)``
+        self.train_loss, self.evaluation = MeanLoss(), Evaluation()
+        self.is_built, self._precision = False, "32-true"  # the precision of calls outside a Trainer
+        self._loadable_shapes: dict[str, Any] = {}
+        self._child_result = ChildResult()
 
-    @abstractmethod
-    def assess(self, hidden: Tensor, batch: B) -> tuple[Tensor, Iterable[Case]]:
-        """Update the metrics. Gives the batch's loss sum, and a case for each record that the report may show."""
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if saving.subclass_name(cls) and "__init__" in vars(cls):
+            cls.__init__ = saving.recording_arguments(cls.__init__)  # type: ignore[method-assign]
 
-    @abstractmethod
-    def finish_scores(self) -> Scores:
-        """The scores over all ranks. It resets the metrics."""
+    # The parts. A subclass overrides these two methods, or sets ``processor_type`` or ``evaluator_type``.
+
+    def build_head(self, spec: ModelSpec[Any], backbone: Backbone) -> Head:
+        return HEADS[spec.task](spec, backbone)
+
+    def build_objective(self) -> Objective:
+        return Objective()
+
+    def objective(self) -> Objective:
+        """It is not registered as a submodule, so what it holds is neither trained nor saved."""
+        if "_objective" not in vars(self):
+            inner = self.build_objective()
+            vars(self)["_objective"] = Fgm(inner, self.optim.fgm) if self.optim.fgm else inner
+        return self._objective
 
     @property
-    def scores(self) -> dict[str, float]:
-        """Those of the latest evaluation."""
-        if (scores := self._child_scores.receive()) is not None:
-            self.evaluation = Evaluation(scores)
-        return self.evaluation.scores
+    def network(self) -> Network:
+        return Network(self.backbone, getattr(self, self._head_name))
 
-    def score_like(self, convention: str) -> None:
-        raise InputError(f"--scores {convention} is for seq2seq models. Leave it out.")
+    @property
+    def settings(self) -> Any:
+        return self.processor.settings if self.is_built else self.builder.settings
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self.processor.tokenizer if self.is_built else self.builder.load_tokenizer()
+
+    def __getattr__(self, name: str) -> Any:
+        """The settings read as attributes, such as ``labels`` and ``decode``."""
+        return getattr(self.settings, name) if self._is_setting(name) else super().__getattr__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not self._is_setting(name):
+            super().__setattr__(name, value)
+        elif self.is_built:  # new parts, over the same tensors
+            spec = replace(self.processor.spec, settings=replace(self.settings, **{name: value}))
+            head: Any = self.build_head(spec, self.backbone)
+            head.load_state_dict(self.get_submodule(self._head_name).state_dict(keep_vars=True), assign=True)
+            self._attach(spec, Network(self.backbone, head))
+        else:
+            self.builder = replace(self.builder, settings=replace(self.settings, **{name: value}))
+
+    def _is_setting(self, name: str) -> bool:
+        return name != "head" and "builder" in vars(self) and name in vars(self.builder.settings)
+
+    def fit_to_data(self, train: Sequence[Any] | Corpus | None = None, **data_settings: Any) -> None:
+        """Build the model, with its vocabulary and labels from ``train``. A model that is built only checks them."""
+        settings = replace(self.settings, **{k: x for k, x in data_settings.items() if hasattr(self.settings, k)})
+        if not self.is_built:
+            builder = replace(self.builder, settings=settings)
+            self._attach(*builder.build(self.build_head, train, saving.subclass_name(self.task_class)))
+            return
+        if isinstance(train, Sequence):
+            self.processor_type.fit_to_data(settings, self.tokenizer, train)
+        if settings != self.settings:
+            self.processor = self.processor_type(replace(self.processor.spec, settings=settings))
+
+    def configure_model(self) -> None:
+        if not self.is_built:
+            self.fit_to_data()
+
+    def _attach(self, spec: ModelSpec[Any], network: Network) -> None:
+        freeze(network.backbone.parameters_by_depth(), self.optim.freeze_layers)
+        if self.activation_checkpointing:
+            network.backbone.checkpoint_activations()
+        self.backbone, self._head_name = network.backbone, network.head.prefix
+        setattr(self, self._head_name, network.head)
+        self.processor, self.evaluator, self.is_built = self.processor_type(spec), self.evaluator_type(spec), True
+        self._loadable_shapes = {} if saving.subclass_name(self.task_class) else saving.shapes(self.state_dict())
+        self.train(self.training)
+
+    # Direct calls.
+
+    def collate(self, records: Sequence[str | dict[str, Any]]) -> Batch:
+        """A batch from dicts or texts, for calling the module directly or as a DataLoader's ``collate_fn``."""
+        self.configure_model()
+        reader = Reader(self.processor.record_type)
+        items = [records] if isinstance(records, str | dict) else records
+        if not len(items):
+            raise InputError("There are no records. Give at least one text or dict.")
+        parsed = reader.parse(items, labelled=reader.has_labels(items))
+        examples = self.processor.direct_examples(parsed, reader.notices, lambda: int(torch.randint(2**62, ())))
+        reader.notices.report()
+        return self.collate_examples(examples)
+
+    def collate_examples(self, examples: Sequence[Example]) -> Batch:
+        return self.network.collate(examples, single_forward=self.is_sharded)
+
+    def forward(self, batch: Batch | Sequence[str | dict[str, Any]], outputs: Sequence[str] = ("loss",)) -> Outputs:
+        """Compute the named outputs and no others. Hidden states are ``[sequences, length, hidden]``, zero-padded."""
+        batch = (batch if isinstance(batch, Batch) else self.collate(batch)).to(self.device)
+        with hardware.autocast(self.device, self._precision):
+            return compute_outputs(self.network, batch, [outputs] if isinstance(outputs, str) else outputs)
+
+    def predict(self, inputs: Inputs, *, batch_size: int = BATCH_SIZE, **options: Any) -> list[Prediction]:
+        """As ``Predictor.predict``. The options are ``logits_processors`` and the ``decode`` settings."""
+        return self._predictor().predict(inputs, batch_size=batch_size, **options)
+
+    def embed(self, texts: str | Sequence[str], *, pooling: Pooling = "mean", batch_size: int = BATCH_SIZE) -> Any:
+        """As ``Predictor.embed``."""
+        return self._predictor().embed(texts, pooling=pooling, batch_size=batch_size)
+
+    def use_precision(self, precision: str) -> Self:
+        """For direct calls. A Trainer has its own."""
+        self._precision = precision
+        return WeightPrecision(precision).convert_module(self)
+
+    @property
+    def is_sharded(self) -> bool:
+        return hasattr(self, "unshard")  # FSDP adds that method
+
+    def _predictor(self) -> Predictor:
+        if self.is_sharded:
+            raise InputError(
+                "FSDP has spread this model's weights over the ranks. Call save(FOLDER) on every rank and use "
+                "lit_s2s.load(FOLDER), or use trainer.predict."
+            )
+        self.configure_model()
+        return Predictor.of(self.processor, self.network, self._precision)
+
+    # Training.
 
     def setup(self, stage: str) -> None:
         trainer, training = self.trainer, stage == "fit"
         device_type = trainer.strategy.root_device.type
-        hardware.check_precision(trainer.precision, device_type, takes_fp16=self.takes_fp16, training=training)
+        hardware.check_precision(trainer.precision, device_type, self.builder.takes_fp16, training=training)
         if isinstance(trainer.precision_plugin, HalfPrecision | DoublePrecision):
             trainer.strategy.precision_plugin = WeightPrecision(trainer.precision)
         if trainer.precision == "bf16-true" and training and trainer.is_global_zero:
             log.warning("In bf16-true, small updates are lost to rounding and the model learns less. Use bf16-mixed.")
 
-    @property
-    def takes_fp16(self) -> bool:
-        return self.actual_architecture not in T5_TYPES
-
     def configure_callbacks(self) -> list[Callback]:
         return [MovingAverage(self.optim.ema)] if self.optim.ema else []
 
-    def configure_optimizers(self) -> OptimizerLRScheduler:
+    def configure_optimizers(self) -> Any:
         fused = hardware.has_fused_optimizer(self.device.type, self.trainer.precision)
-        optimizer = build_optimizer(self.backbone.stages(), self.head_rates(), self.optim, fused=fused)
-        schedule = build_schedule(optimizer, self.optim, self.trainer.estimated_stepping_batches)
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+        optimizer = build_optimizer(self, self.network, self.optim, fused=fused)
+        scheduler = build_scheduler(optimizer, self.optim, self.trainer.estimated_stepping_batches)
+        config = {"scheduler": scheduler, "interval": "step"}
+        if isinstance(scheduler, ReduceLROnPlateau):  # ``_finish_evaluation`` steps it, so Lightning never must
+            config |= {"frequency": 2**62, "monitor": "val/loss", "strict": False}
+        return {"optimizer": optimizer, "lr_scheduler": config}
 
     def optimizer_step(self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Any = None) -> None:
         """In fp16, unscale the gradients before they are clipped. Lightning leaves a fused optimizer's scaled."""
@@ -109,66 +242,51 @@ class TaskModule(SavedModel[R, E, B]):
             clip = plugin.clip_grad_by_value if gradient_clip_algorithm == "value" else plugin.clip_grad_by_norm
             clip(optimizer, gradient_clip_val)
 
-    def on_train_start(self) -> None:
-        self.train()  # Lightning leaves a module in the mode that it came in, and load() gives eval mode
-        if self.device.type == "mps" and isinstance(self.backbone, TransformersModel):
-            self.backbone.model.set_attn_implementation("eager")  # in frozen layers the fused kernel refuses dropout
-
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         """Lightning copies only bare tensors without blocking."""
         if isinstance(batch, Batch):
             return batch.to(device, non_blocking=device.type == "cuda")
         return super().transfer_batch_to_device(batch, device, dataloader_idx)
 
+    def on_train_start(self) -> None:
+        self.train()  # Lightning leaves a module in the mode that it came in, and load() gives eval mode
+        self.objective().to(self.device)
+        if self.device.type == "mps":  # in frozen layers its fused attention refuses dropout
+            self.backbone.use_eager_attention()
+
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
-        if batch.seed is not None:  # so a resumed run draws what an unbroken one would
+        if batch.seed is not None:  # so that a resumed run has the dropout of an unbroken one
             torch.manual_seed(batch.seed)
 
-    def training_step(self, batch: B, batch_idx: int) -> Tensor:
-        def loss_of(batch: B) -> Tensor:
-            return self.loss_sum(self.encode(batch), batch)
-
-        if self.optim.fgm:
-            clean, attacked = with_adversary(loss_of, batch, self.backbone.word_vectors, self.optim.fgm)
-            total = (clean + attacked) / 2
-        else:
-            clean = total = loss_of(batch)
-        self.train_loss.update(*((0.0, 0) if batch.filler else (clean.detach(), batch.count)))
-        return total * (1 / max(batch.count, 1) if batch.scale is None else batch.scale)
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        if (
+            batch.micro_batches or batch.loss_weight is None
+        ):  # with another loader than ours, each batch counts as a step
+            self.objective().begin_step(self.network, batch.micro_batches or [batch])
+        loss = self.objective()(self.network, batch)
+        self.train_loss.update(*((0.0, 0) if batch.filler else (loss.detach(), batch.count)))
+        return loss * (1 / max(batch.count, 1) if batch.loss_weight is None else batch.loss_weight)
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
         trainer = self.trainer
         stepped = (batch_idx + 1) % trainer.accumulate_grad_batches == 0
         if stepped and trainer.global_step % max(trainer.log_every_n_steps, 1) == 0:  # type: ignore[attr-defined]
-            self._log_agreed({"train/loss": (loss := self.train_loss.compute())})
+            self._log_synced({"train/loss": (loss := self.train_loss.compute())})
             trainer.progress_bar_metrics["train/loss"] = loss.item()  # prog_bar=True would read it again in every step
             self.log("train/lr", trainer.optimizers[0].param_groups[0]["lr"])
             self.train_loss.reset()
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_save_checkpoint(checkpoint)
-        # The steps since the last line of the log. As numbers, because after fit they are on the CPU, and NCCL
-        # takes no such tensors.
-        totals, counts = zip(
-            *from_all_ranks((self.train_loss.total.item(), self.train_loss.tokens.item())), strict=True
-        )
-        checkpoint["lit_s2s"]["unlogged_loss"] = (sum(totals), sum(counts))
+    # Evaluation and prediction.
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_load_checkpoint(checkpoint)
-        self.train_loss.reset()
-        if self._trainer and self.trainer.state.fn == "fit" and self.global_rank == 0:
-            self.train_loss.update(*checkpoint["lit_s2s"].get("unlogged_loss", (0.0, 0)))
-
-    def validation_step(self, batch: B, batch_idx: int) -> None:
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
         if not batch.filler:
-            loss, cases = self.assess(self.encode(batch), batch)
-            self.eval_loss.update(loss, batch.count)
-            self.eval_count.update(len(batch.examples))
-            self._worst = worst([*self._worst, *cases])
+            self.evaluator.update(self.network, self.processor, batch)
 
-    def test_step(self, batch: B, batch_idx: int) -> None:
+    def test_step(self, batch: Batch, batch_idx: int) -> None:
         self.validation_step(batch, batch_idx)
+
+    def predict_step(self, batch: Batch) -> list[Prediction]:
+        return [] if batch.filler else predict_batch(self.network, self.processor, batch)
 
     def on_validation_epoch_end(self) -> None:
         self._finish_evaluation("val")
@@ -176,41 +294,94 @@ class TaskModule(SavedModel[R, E, B]):
     def on_test_epoch_end(self) -> None:
         self._finish_evaluation("test")
 
-    def _finish_evaluation(self, split: str) -> None:
-        # States made in inference mode could not be updated by a later fit.
-        with warnings.catch_warnings(), torch.inference_mode(False):
-            warnings.filterwarnings("ignore", "The ``compute`` method")  # a rank that had no records still joins in
-            scores, notes, tables = self.finish_scores()
-            scores = {"count": self.eval_count.compute().long(), "loss": self.eval_loss.compute(), **scores}
-            self.eval_loss.reset()
-            self.eval_count.reset()
-        self._child_scores.receive()  # any that are still unread are older than these
-        cases, self._worst = worst(case for cases in from_all_ranks(self._worst) for case in cases), []
-        self.evaluation = Evaluation({name: value.item() for name, value in scores.items()}, notes, tables, cases)
-        self._log_agreed({f"{split}/{name}": value.to(self.device, torch.float32) for name, value in scores.items()})
+    @property
+    def scores(self) -> dict[str, float]:
+        """Those of the latest evaluation."""
+        if result := self._child_result.receive():
+            self.evaluation = Evaluation(result["scores"])
+        return self.evaluation.scores
 
-    def _log_agreed(self, values: dict[str, Tensor]) -> None:
-        """Log values that every rank already has. Their maximum is exact, where a mean would round."""
+    def _finish_evaluation(self, split: str) -> None:
+        self._child_result.receive()  # discards any stale result of a child process
+        self.evaluation = self.evaluator.finish()
+        scores = self.evaluation.scores
+        self._log_synced({f"{split}/{name}": torch.tensor(float(x), device=self.device) for name, x in scores.items()})
+        is_fitting = self.trainer.state.fn == "fit" and not self.trainer.sanity_checking
+        if is_fitting and isinstance(scheduler := self.lr_schedulers(), ReduceLROnPlateau):
+            scheduler.step(scores["loss" if scheduler.mode == "min" else self.evaluator.metric_names[0]])
+
+    def _log_synced(self, values: dict[str, Tensor]) -> None:
+        """Log values that are already equal on all ranks. Their maximum is exact, where a mean would round."""
         self.log_dict(values, sync_dist=True, reduce_fx="max")
 
-    # Under ddp_notebook and ddp_spawn the network is built in child processes, and only a state dict returns to the
-    # user's own. It therefore carries what that process needs to build the same network.
+    # Saving and loading.
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write a model folder that needs nothing else. Of several ranks the first writes, and the others wait."""
+        self.write(Path(folder).expanduser())
+
+    def write(self, folder: Path, metadata: Any = None) -> None:
+        self.check_loadable()
+        tensors, spec = gathered(unique_state(self), keep=is_writer()), self.processor.spec
+        with first_rank_writes(f"{folder}/{self.global_step}") as writes:
+            if writes:
+                write_model(folder, saving.class_info(self) | spec.arguments(), tensors, spec.tokenizer, metadata)
+
+    def check_loadable(self) -> None:
+        """It costs nothing for a built-in task that is unchanged, and one more build for any other."""
+        self.configure_model()
+        if (shapes := saving.shapes(self.state_dict())) != self._loadable_shapes:
+            saving.check_rebuilds(self)
+            self._loadable_shapes = shapes
+
+    @classmethod
+    def from_saved(cls, saved: SavedModel) -> Self:
+        """The task of a saved model, not yet built."""
+        if saved.builder.task != cls.processor_type.record_type.task:
+            raise InputError(f"it is a {saved.builder.task} model, which {cls.__name__} cannot run.", saved.name)
+        task = saving.construct(cls, saved)
+        task.builder = replace(saved.builder, processor_type=cls.processor_type)
+        task.optim = task.optim if saved.optim is None else build(OptimSettings, saved.optim, "optim")
+        return task.eval()
+
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
+        """Lightning's, after a check that the file names nothing that would be fetched or imported."""
+        check_checkpoint_file(checkpoint_path)
+        return super().load_from_checkpoint(checkpoint_path, *args, **{"weights_only": True, **kwargs})
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        # The loss since the last logged step. Gathered as numbers, because after fit NCCL could not take the tensors.
+        own = self.train_loss.total.item(), self.train_loss.tokens.item()
+        unlogged = tuple(map(sum, zip(*all_gather_objects(own), strict=True)))
+        checkpoint["hyper_parameters"] = saving.hyper_parameters(self)
+        checkpoint["lit_s2s"] = {"format_version": FORMAT_VERSION, **saving.class_info(self), "unlogged_loss": unlogged}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        check_version((info := checkpoint.get("lit_s2s", {})).get("format_version", 0), "checkpoint")
+        self.adopt_saved_spec(checkpoint)
+        saving.check_same_model(self, checkpoint)
+        self.train_loss.reset()
+        if compat.attached_trainer(self) and self.trainer.state.fn == "fit" and self.global_rank == 0:
+            self.train_loss.update(*info.get("unlogged_loss", (0.0, 0)))
+
+    def adopt_saved_spec(self, checkpoint: Mapping[str, Any]) -> None:
+        self.configure_model()
+        spec = self.builder.resumed_spec(self.processor.spec, checkpoint.get("hyper_parameters", {}))
+        if spec is not self.processor.spec:
+            head = self.network.head if spec.settings == self.settings else self.build_head(spec, self.backbone)
+            self._attach(spec, Network(self.backbone, head))
+
+    # Under ddp_notebook and ddp_spawn the model is built in child processes, and Lightning returns only its weights.
 
     def teardown(self, stage: str) -> None:
-        self._hands_back = hasattr(self.trainer.strategy.launcher, "_start_method")
-        if self._hands_back and self.trainer.is_global_zero:  # after validate and test, not even a state dict returns
-            self._child_scores.send(self.evaluation.scores)
-
-    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        state = super().state_dict(*args, **kwargs)
-        return state | {_HANDED_BACK: self.arguments()} if self._hands_back else state
+        if compat.runs_in_child_processes(self.trainer) and self.trainer.is_global_zero:
+            self._child_result.send({"scores": self.evaluation.scores, "arguments": saving.hyper_parameters(self)})
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
-        state = dict(state_dict)
-        if _HANDED_BACK in state:
-            arguments = state.pop(_HANDED_BACK)
-            arguments["tokenizer"]["pre_tokenize"] = self.tokenizer_settings.pre_tokenize
-            built = type(self)(**arguments)
-            built.configure_model()
-            vars(self).update(vars(built), _trainer=self._trainer, _child_scores=self._child_scores)
-        return super().load_state_dict(state, *args, **kwargs)
+        if result := self._child_result.receive():
+            self.evaluation, self.is_built = Evaluation(result["scores"]), False
+            builder = saving.as_saved(self, result["arguments"]).builder
+            self.builder = replace(builder, processor_type=self.processor_type)
+            self.configure_model()
+        return super().load_state_dict(state_dict, *args, **kwargs)

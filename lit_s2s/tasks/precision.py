@@ -4,10 +4,9 @@ from typing import Any
 
 import torch
 from lightning.pytorch.plugins import Precision
-from torch import nn
 from torchmetrics import Metric
 
-from lit_s2s.hardware import PRECISIONS
+from lit_s2s.hardware import weight_dtype
 
 
 class WeightPrecision(Precision):
@@ -21,8 +20,8 @@ class WeightPrecision(Precision):
         super().__init__()
         self.precision = precision
 
-    def convert_module(self, module: nn.Module) -> nn.Module:
-        module.to(PRECISIONS[self.precision])
+    def convert_module(self, module: Any) -> Any:
+        module.to(weight_dtype(self.precision))
         for metric in module.modules():
             if isinstance(metric, Metric):
                 metric.to(torch.float32)

@@ -1,97 +1,97 @@
-"""A task as a model folder, and as a checkpoint."""
+"""Saves and restores a task's constructor arguments, also those of a user's subclass."""
 
+import functools
+import inspect
 import json
-import os
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any, Self
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
 
-import fsspec
 import torch
+from torch import Tensor
 
 from lit_s2s.errors import InputError
-from lit_s2s.nn.weights import gathered, unique_state
-from lit_s2s.storage.model_folder import FORMAT_VERSION, check_version, write_model
-from lit_s2s.storage.pretrained import Pretrained, checked, read_checkpoint
-from lit_s2s.tasks.batch import E
-from lit_s2s.tasks.model import B, R, TextModel
-from lit_s2s.tasks.ranks import first_rank_writes, is_writer
-from lit_s2s.tokenization.tokenizer import Tokenizer
+from lit_s2s.schema import Config
+from lit_s2s.storage.saved import SavedModel
+from lit_s2s.validation import constructor_parameters
+
+_NEVER_SAVED = ("pretrained", "tokenizer", "optim")  # they can name something to fetch or import
 
 
-class SavedModel(TextModel[R, E, B]):
-    def blueprint(self) -> dict[str, Any]:
-        """Constructor arguments that rebuild this very network, given its tokenizer, with no checkpoint or data."""
-        return {
-            "architecture": self.backbone.architecture,
-            "config": self.backbone.settings(),
-            "max_length": self.max_length,
-        }
+def subclass_name(cls: type) -> str | None:
+    """None for a built-in task."""
+    return None if cls.__module__.startswith("lit_s2s.") else f"{cls.__module__}.{cls.__qualname__}"
 
-    def arguments(self) -> dict[str, Any]:
-        """The blueprint with the tokenizer, as plain values: all that it takes to hold this module's weights."""
-        own = {"pretrained": None, "tokenizer": {"state": self.tokenizer.state()}, "optim": vars(self.optim)}
-        return json.loads(json.dumps(own | self.blueprint()))
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write a model folder that needs nothing else. Of several ranks the first writes, and the others wait."""
-        self.write(Path(folder).expanduser())
+def recording_arguments(init: Callable[..., None]) -> Callable[..., None]:
+    """Wraps a subclass's constructor to keep its plain arguments. Any other, such as a teacher, is not saved."""
 
-    def write(self, folder: Path, note: Any = None) -> None:
-        self.configure_model()
-        tensors = gathered(unique_state(self), keep=is_writer())
-        with first_rank_writes() as writes:
-            if writes:
-                write_model(folder, {"task": self.record_type.task, **self.blueprint()}, tensors, self.tokenizer, note)
+    @functools.wraps(init)
+    def record(self: Any, *args: Any, **kwargs: Any) -> None:
+        init(self, *args, **kwargs)
+        given, self.subclass_arguments = inspect.signature(init).bind(self, *args, **kwargs).arguments | kwargs, {}
+        for name in constructor_parameters(type(self)):
+            if name in given and name not in _NEVER_SAVED:
+                with suppress(TypeError):
+                    self.subclass_arguments[name] = json.loads(json.dumps(given[name]))
 
-    def restore(self, saved: Pretrained) -> None:
-        """Take every weight from a folder that ``save`` wrote for this network."""
-        self.configure_model()
-        for name, part in self.named_children():
-            saved.weights.fill(part, name)
+    return record
 
-    @classmethod
-    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
-        """Lightning's, once the file has been found to name nothing that would be fetched or imported."""
-        if not isinstance(checkpoint_path, str | os.PathLike):
-            start = checkpoint_path.tell()
-            checked(torch.load(checkpoint_path, "cpu", weights_only=True), "checkpoint")
-            checkpoint_path.seek(start)
-        elif "://" in str(checkpoint_path):
-            with fsspec.open(checkpoint_path) as file:
-                checked(torch.load(file, "cpu", weights_only=True), checkpoint_path)
-        else:
-            read_checkpoint(Path(checkpoint_path).expanduser())
-        return super().load_from_checkpoint(checkpoint_path, *args, **{"weights_only": True, **kwargs})
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["hyper_parameters"] = self.arguments()
-        checkpoint["lit_s2s"] = {"format_version": FORMAT_VERSION, "task": self.record_type.task}
+def construct(cls: type, saved: SavedModel) -> Any:
+    """Repeat the constructor call that made a saved model."""
+    given, arguments = saved.subclass.get("arguments", {}), {}
+    for name, parameter in constructor_parameters(cls).items():
+        if name in given and name not in _NEVER_SAVED:
+            arguments[name] = given[name]
+        elif name == "pretrained" or (name in _NEVER_SAVED and parameter.default is parameter.empty):
+            arguments[name] = None
+    try:
+        return cls(**arguments)
+    except TypeError as error:
+        remedy = "Each of its arguments needs a default, or a plain value that can be saved."
+        raise InputError(f"{cls.__name__} cannot be built from a saved model ({error}). {remedy}") from None
 
-    def adopt_saved_choices(self, saved: Mapping[str, Any]) -> None:
-        """Resume with what the checkpoint's run took from the pretrained model, which may not be what we take today.
 
-        ``saved`` is the checkpoint's ``hyper_parameters``.
-        """
-        settings, state = self.tokenizer_settings, saved.get("tokenizer", {}).get("state")
-        is_inferred = settings.lowercase is None and not settings.user_dict and not settings.state
-        if state and is_inferred and (self.pretrained or settings.path) and state != self.tokenizer.state():
-            tokenizer = Tokenizer.from_state(state, settings.pre_tokenize or None)
-            same_splitter = settings.pre_tokenize in (None, state["pre_tokenize"] or False)
-            if same_splitter and tokenizer.vocab == self.tokenizer.vocab:
-                self._tokenizer = tokenizer
-                self.examples_version += 1
+def class_info(task: Any) -> Config:
+    """The task's name and, for a user's subclass, that class's."""
+    if name := subclass_name(task.task_class):
+        return {"task": task.builder.task, "module": {"name": name, "arguments": task.subclass_arguments}}
+    return {"task": task.builder.task}
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        check_version(checkpoint.get("lit_s2s", {}).get("format_version", 0), "checkpoint")
-        self.adopt_saved_choices(checkpoint.get("hyper_parameters", {}))
-        saved, own = checkpoint.get("hyper_parameters", {}), self.arguments()
-        shapes = [
-            {name: x.shape for name, x in state.items()} for state in (checkpoint["state_dict"], self.state_dict())
-        ]
-        differences = [name for name in ("tokenizer", "labels", "architecture") if saved.get(name) != own.get(name)]
-        if differences or shapes[0] != shapes[1]:
-            raise InputError(
-                f"This run and its checkpoint differ in their {(differences or ['model.config'])[0]}. Give the "
-                "settings and data that it was started with, or start a new run from its model with model.pretrained."
-            )
+
+def hyper_parameters(task: Any) -> Config:
+    """Constructor arguments that build this model from scratch. They name nothing to fetch or import."""
+    optim = {name: value for name, value in vars(task.optim).items() if name not in ("optimizer", "scheduler")}
+    own = {"pretrained": None, "tokenizer": {"state": task.tokenizer.state()}, "optim": optim}
+    return json.loads(json.dumps(task.subclass_arguments | own | task.processor.spec.arguments()))
+
+
+def as_saved(task: Any, arguments: Config) -> SavedModel:
+    return SavedModel.of("the model", class_info(task), arguments, None, task.builder.tokenizer.pre_tokenize or None)
+
+
+def check_rebuilds(task: Any) -> None:
+    """Build the task again as ``load`` would, and refuse it if the tensors differ."""
+    with torch.random.fork_rng([]):
+        twin = task.task_class.from_saved(as_saved(task, hyper_parameters(task)))
+        twin.configure_model()
+    if difference := min(shapes(task.state_dict()).items() ^ shapes(twin.state_dict()).items(), default=None):
+        raise InputError(
+            f"{difference[0]} was added, removed or resized after construction, so the saved model would not load. "
+            "Make such changes in a subclass, in build_head or __init__, from arguments that are plain values."
+        )
+
+
+def check_same_model(task: Any, checkpoint: Mapping[str, Any]) -> None:
+    saved, own = checkpoint.get("hyper_parameters", {}), hyper_parameters(task)
+    differences = [name for name in ("tokenizer", "labels", "architecture") if saved.get(name) != own.get(name)]
+    if differences or shapes(checkpoint["state_dict"]) != shapes(task.state_dict()):
+        raise InputError(
+            f"This run and its checkpoint differ in their {(differences or ['`model.config`'])[0]}. Give the settings "
+            "and data that it was started with, or start a new run from its model with `model.pretrained`."
+        )
+
+
+def shapes(state: Mapping[str, Tensor]) -> dict[str, tuple[int, ...]]:
+    return {name: tuple(tensor.shape) for name, tensor in state.items()}

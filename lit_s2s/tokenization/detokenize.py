@@ -52,7 +52,7 @@ def join_words(words: Sequence[Word], source_words: Sequence[Word], source: str)
             space = any(map(str.isspace, source[source_words[origin - 1].end : source_words[origin].start]))
         else:
             space = (text[-1].isalnum() and word[0].isalnum()) or (not chinese and _english_space(text, word))
-        text, previous = text + " " * space + word, origin
+        text, previous = f"{text} {word}" if space else text + word, origin
     return text
 
 

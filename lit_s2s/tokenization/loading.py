@@ -36,7 +36,7 @@ def load_tokenizer(
         folder = hub.locate(name)
         found = [folder / file for file in _FILES if (folder / file).is_file()]
         if not found:
-            raise InputError(f"it has none of {', '.join(_FILES)}. Add one, or set tokenizer.path.", name)
+            raise InputError(f"it has none of {', '.join(_FILES)}. Add one, or set `tokenizer.path`.", name)
         path = found[0]
     saved = hub.read_settings(path.with_name(OUR_FILE))
     published = hub.read_settings(path.with_name("special_tokens_map.json"))
@@ -51,7 +51,7 @@ def load_tokenizer(
         if lowercase is not None:
             backend.normalizer.lowercase = lowercase
     elif lowercase is not None:
-        raise InputError("tokenizer.lowercase works with BERT's WordPiece only. Leave it out.", name)
+        raise InputError("`tokenizer.lowercase` works with BERT's WordPiece only. Leave it out.", name)
     splitter = word_splitter(pre_tokenize, user_dict, bool(getattr(backend.normalizer, "lowercase", False)), saved)
     declared = {role: _content(published.get(key)) for role, key in THEIR_NAMES.items()}
     return Tokenizer(backend, splitter, saved.get("specials") or ({} if is_wordpiece else declared))
@@ -105,7 +105,7 @@ def _read(path: Path, published: dict[str, Any]) -> tokenizers.Tokenizer:
             # T5's sentinels are not in its SentencePiece file. They follow it, counting down.
             is_t5 = hub.read_settings(path.with_name("config.json")).get("model_type") == "t5"
             if backend.token_to_id("▁<extra_id_0>") is None:
-                extra = published.get("extra_ids", 100 * is_t5)
+                extra = published.get("extra_ids", 100 if is_t5 else 0)
                 backend.add_special_tokens([f"<extra_id_{number}>" for number in reversed(range(extra))])
         else:
             tokens = list(DataFile(path).lines())

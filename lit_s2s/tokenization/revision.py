@@ -12,7 +12,7 @@ from lit_s2s.tokenization.tokenizer import Tokenizer, fold_case
 
 class Revision(NamedTuple):
     tokenizer: Tokenizer
-    origins: list[list[int]]  # for each new id, the old ids whose mean its vectors start as
+    origins: list[list[int]]  # for each new id, the old ids whose embeddings are averaged for it
 
 
 def trim(tokenizer: Tokenizer, texts: Iterable[str]) -> Revision:
@@ -57,13 +57,13 @@ def extend(tokenizer: Tokenizer, words: Sequence[str]) -> Revision:
     added: list[str] = []
     for word in dict.fromkeys(fold_case(word) if tokenizer.lowercase else word for word in words):
         is_plain = word.isascii() and word.islower()  # "iPhone" must match next to Chinese too, where BPE sees no edge
-        for form in (word, f" {word}") if word[:1].isascii() and not tokenizer.restores else (word,):
+        for form in (word, f" {word}") if word[:1].isascii() and not tokenizer.is_lossy_wordpiece else (word,):
             ids, parts = tokenizer.encode(form).ids, _pre_tokens(tokenizer, form)
             if not ids or (len(ids) == 1 and ids[0] != tokenizer.unk_id):
                 continue
             if scores:
                 name = "".join(parts) if form != word else "".join(parts).removeprefix("▁")
-                # A Latin word just beats its pieces, so that it stays out of longer words; any other always wins.
+                # A Latin word scores just above its pieces, so longer words do not use it. Any other always wins.
                 in_model[name] = 1 + sum(scores.get(tokenizer.names[i], 0) for i in ids) if form.isascii() else 0.0
             elif len(parts) == 1 and (model["type"] == "WordPiece" or (tokenizer.is_byte_level and is_plain)):
                 in_model[name := parts[0]] = 0
@@ -84,7 +84,9 @@ def extend(tokenizer: Tokenizer, words: Sequence[str]) -> Revision:
     old = list(origins)[: len(tokenizer.names)]
     _renumber(pipeline, {name: number for number, name in enumerate([*old[:own], *fresh, *old[own:]])})
     backend = tokenizers.Tokenizer.from_str(json.dumps(pipeline))
-    by_rule = tokenizer.restores  # BERT's normalizer folds case and puts spaces around Chinese, so words can be told
+    by_rule = (
+        tokenizer.is_lossy_wordpiece
+    )  # BERT's normalizer folds case and puts spaces around Chinese, so words can be told
     backend.add_tokens(
         [tokenizers.AddedToken(w, single_word=by_rule and w.isascii(), normalized=by_rule) for w in added]
     )

@@ -36,13 +36,13 @@ class Stream:
 
 
 @dataclass(frozen=True)
-class StreamStyle:
+class StreamFormat:
     end: int  # after each document
     opening: tuple[int, ...] = ()  # before each
     causal: bool = False
     whole_words: bool = False
 
-    def lead(self) -> Stream:
+    def initial_tokens(self) -> Stream:
         """A causal stream must not begin with text, or its first token would never be predicted."""
         return Stream.of([self.end] if self.causal and not self.opening else [])
 
@@ -53,21 +53,21 @@ class StreamStyle:
 
 
 def encode_stream(
-    tokenizer: Tokenizer, style: StreamStyle, pieces: Sequence[tuple[str, bool, bool]]
+    tokenizer: Tokenizer, style: StreamFormat, pieces: Sequence[tuple[str, bool, bool]]
 ) -> Iterator[Stream]:
     """Each piece is a text, whether it opens its document, and whether it ends it."""
     texts = [text for text, _, _ in pieces]
     encodings = tokenizer.encode_batch(texts, offsets=style.whole_words)
     for (text, opens, ends), encoding in zip(pieces, encodings, strict=True):
-        before = style.opening * opens
-        stream = Stream.of([*before, *encoding.ids, *[style.end] * ends])
+        before = style.opening if opens else ()
+        stream = Stream.of([*before, *encoding.ids, style.end] if ends else [*before, *encoding.ids])
         if style.whole_words and encoding.ids:
             stream.codes[len(before) :][: len(encoding.ids)] += _continues_word(text, encoding, tokenizer)
         yield stream
 
 
 def _continues_word(text: str, encoding: Encoding, tokenizer: Tokenizer) -> np.ndarray:
-    """A token goes on with a word if that word also holds the end of the token before it."""
+    """A token continues a word if that word also holds the end of the token before it."""
     word_ends = [end for _, end in (tokenizer.splitter or _jieba()).spans(text)]
     starts, ends = np.asarray(encoding.offsets).T
     opens_in, closes_in = np.digitize(starts[1:], word_ends), np.digitize(ends[:-1], word_ends, right=True)

@@ -25,7 +25,7 @@ def byte_level(model: models.BPE) -> tokenizers.Tokenizer:
 def train_bpe(texts: Iterable[str], size: int) -> tokenizers.Tokenizer:
     specials, alphabet = ["<s>", "<pad>", "</s>", "<mask>"], pre_tokenizers.ByteLevel.alphabet()
     if size < len(specials) + len(alphabet):
-        raise InputError(f"tokenizer.vocab_size is {size}. Byte-level BPE needs at least 260.")
+        raise InputError(f"`tokenizer.vocab_size` is {size}. Byte-level BPE needs at least 260.")
     backend = byte_level(models.BPE())
     trainer = tokenizers.trainers.BpeTrainer(
         vocab_size=size, special_tokens=specials, initial_alphabet=alphabet, show_progress=False
@@ -66,7 +66,7 @@ def train_sentencepiece(texts: Iterable[str], size: int) -> tuple[tokenizers.Tok
     except (RuntimeError, ValueError) as error:
         needed = re.search(r"required_chars\. \d+ vs (\d+)", str(error))
         if needed:
-            raise InputError(f"tokenizer.vocab_size is {size}. This text needs at least {needed[1]}.") from None
+            raise InputError(f"`tokenizer.vocab_size` is {size}. This text needs at least {needed[1]}.") from None
         raise InputError(f"SentencePiece cannot train on this text ({error}). Give it more text.") from None
     return from_sentencepiece(model.getvalue()), model.getvalue()
 
@@ -89,16 +89,15 @@ def from_sentencepiece(content: bytes) -> tokenizers.Tokenizer:
 
     rules = spec.precompiled_charsmap
     steps: list[Any] = [normalizers.Precompiled(rules) if rules else normalizers.Replace(_SPACE, _LITERAL_SPACE_MARK)]
-    steps += [normalizers.Replace(Regex("^ +| +$| (?= )"), "")] * spec.remove_extra_whitespaces
-    steps += [normalizers.Prepend(_SPACE)] * spec.add_dummy_prefix
+    decoding = [decoders.Replace(_SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
+    decoding.append(decoders.Replace(_LITERAL_SPACE_MARK, _SPACE))
+    if spec.remove_extra_whitespaces:
+        steps.append(normalizers.Replace(Regex("^ +| +$| (?= )"), ""))
+    if spec.add_dummy_prefix:
+        steps.append(normalizers.Prepend(_SPACE))
+        decoding.append(decoders.Strip(" ", 1, 0))
     backend = tokenizers.Tokenizer(model)
     backend.normalizer = normalizers.Sequence([*steps, normalizers.Replace(" ", _SPACE)])
-    backend.decoder = decoders.Sequence(
-        [
-            *(decoders.Replace(_SPACE, " "), decoders.ByteFallback(), decoders.Fuse()),
-            decoders.Replace(_LITERAL_SPACE_MARK, _SPACE),
-            *[decoders.Strip(" ", 1, 0)] * spec.add_dummy_prefix,
-        ]
-    )
+    backend.decoder = decoders.Sequence(decoding)
     backend.add_special_tokens([p.piece for p in proto.pieces if p.type in (p.CONTROL, p.UNKNOWN)])
     return backend

@@ -55,10 +55,12 @@ class Tokenizer:
         is_wordpiece = isinstance(backend.model, tokenizers.models.WordPiece)
         self.kind: Kind = "wordpiece" if is_wordpiece else "bpe" if self.is_byte_level else "sentencepiece"
         # BERT's pipeline loses spaces and perhaps case, so its output is restored by rule and from the source.
-        self.restores = is_wordpiece and not isinstance(backend.pre_tokenizer, tokenizers.pre_tokenizers.Split)
+        self.is_lossy_wordpiece = is_wordpiece and not isinstance(
+            backend.pre_tokenizer, tokenizers.pre_tokenizers.Split
+        )
         self.lowercase = bool(getattr(backend.normalizer, "lowercase", False))
-        if splitter and not self.restores:
-            raise InputError("tokenizer.pre_tokenize works with BERT's WordPiece only. Leave it out.")
+        if splitter and not self.is_lossy_wordpiece:
+            raise InputError("`tokenizer.pre_tokenize` works with BERT's WordPiece only. Leave it out.")
 
         # A BPE may have learned "<s>" from HTML, so there only the added tokens are taken for special ones.
         added = {token.content for token in backend.get_added_tokens_decoder().values()}
@@ -87,18 +89,18 @@ class Tokenizer:
         return found
 
     @property
-    def opening(self) -> list[int]:
+    def bos_ids(self) -> list[int]:
         """The token that goes before a text, if the vocabulary has one."""
         return [self.special_id("cls")] if "cls" in self.specials else []
 
     @property
-    def end(self) -> int:
+    def eos_id(self) -> int:
         return self.special_id("sep")
 
     @property
-    def between(self) -> list[int]:
-        """The tokens between the texts of a pair: BERT has one, and RoBERTa and its kin two."""
-        return [self.end] * (2 if self.specials.get("sep") == "</s>" else 1)
+    def separator_ids(self) -> list[int]:
+        """The tokens between the texts of a pair: BERT has one, and RoBERTa and similar models two."""
+        return [self.eos_id] * (2 if self.specials.get("sep") == "</s>" else 1)
 
     @cached_property
     def sentinels(self) -> list[int]:
@@ -147,7 +149,7 @@ class Tokenizer:
 
     def decode(self, ids: Sequence[int], source: str = "") -> str:
         """Text as a person would type it. With BERT's WordPiece, words in ``source`` get their spelling from there."""
-        if self.restores:
+        if self.is_lossy_wordpiece:
             hidden = set(map(self.find_id, ("pad", "cls", "sep")))
             ids = [token for token in ids if token not in hidden]
             words = self._words(Encoding(ids, [(0, 0)] * len(ids)))

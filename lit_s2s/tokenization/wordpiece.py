@@ -31,13 +31,13 @@ def wordpiece(tokens: Sequence[str], *, lowercase: bool = False, exact: bool = F
 
 
 def share_with_capitals(tokens: Iterable[str]) -> float:
-    """Of the tokens in Latin letters, special ones aside."""
+    """Of the tokens in Latin letters, without the special ones."""
     latin = [token for token in tokens if token.isascii() and token.lower() != token.upper() and token[0] not in "[<"]
     return sum(token != token.lower() for token in latin) / max(len(latin), 1)
 
 
 def has_chinese_words(tokens: Collection[str]) -> bool:
-    """Google's vocabulary has no token of several Chinese characters. Those of WoBERT and its kin are half words."""
+    """Google's vocabulary has no token of several Chinese characters. In WoBERT's, half of the tokens do."""
     return sum(map(bool, map(_CHINESE_WORD.fullmatch, tokens))) > len(tokens) / 10
 
 
@@ -68,7 +68,7 @@ def train_wordpiece(
                 characters["##" + character] += count
     least = len(_SPECIAL_TOKENS) + (len(characters) if exact else 1)
     if size < least:
-        raise InputError(f"tokenizer.vocab_size is {size}. This text needs at least {least}.")
+        raise InputError(f"`tokenizer.vocab_size` is {size}. This text needs at least {least}.")
     words = Counter({w: n for w, n in seen.items() if n > 1 and len(w) > 1 and (w.strip().isalpha() or w.isspace())})
     ranked = [token for group in (characters, words) for token in sorted(group, key=lambda t: (-group[t], t))]
     return wordpiece([*_SPECIAL_TOKENS, *ranked][:size], lowercase=lowercase, exact=exact)

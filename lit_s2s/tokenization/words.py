@@ -1,7 +1,7 @@
 """Splits text into words before WordPiece, with jieba or any function."""
 
+import inspect
 import logging
-import pkgutil
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from lit_s2s.errors import InputError, log
+from lit_s2s.validation import import_target
 
 Splitter = Callable[[str], Iterable[str]]
 
@@ -21,7 +22,7 @@ class WordSplitter:
 
     def __init__(self, name: str, user_words: Sequence[str] = (), *, trusted: bool = True) -> None:
         if user_words and name != "jieba":
-            raise InputError("tokenizer.user_dict is a jieba dictionary. Set tokenizer.pre_tokenize=jieba.")
+            raise InputError("`tokenizer.user_dict` is a jieba dictionary. Set `tokenizer.pre_tokenize=jieba`.")
         self.name = name
         self.user_words = list(user_words)
         self.trusted = trusted  # the user named it; a name that only a file gives is never imported
@@ -45,6 +46,15 @@ class WordSplitter:
             "Wrap it in a function at the top level of a module."
         )
 
+    @property
+    def fingerprint(self) -> str:
+        """For caches. It changes when the file that defines a user's function is edited."""
+        if self.name == "jieba":
+            return self.name
+        with suppress(TypeError, OSError):  # a built-in function has no source
+            return self.name + inspect.getsource(inspect.getmodule(self._split) or self._split)
+        return self.name
+
     def spans(self, text: str) -> list[tuple[int, int]]:
         """Word spans that cover the whole text: whatever the splitter leaves out becomes a word of its own."""
         cuts = [0]
@@ -52,7 +62,7 @@ class WordSplitter:
             start = text.find(word, cuts[-1]) if isinstance(word, str) else -1
             if start < 0:
                 raise InputError(
-                    f"tokenizer.pre_tokenize={self.name} returned {word!r}, which does not come next in "
+                    f"`tokenizer.pre_tokenize={self.name}` returned {word!r}, which does not come next in "
                     f"{text[:40]!r}. It must return pieces of its input, unchanged and in order."
                 )
             cuts += [start, start + len(word)]
@@ -64,9 +74,8 @@ class WordSplitter:
             return _jieba(self.user_words)
         if not self.trusted:
             raise InputError(
-                f"This model splits words with the function {self.name}, and no code runs because a file names it. "
-                "If you trust it, name it yourself: tokenizer.pre_tokenize= in training, --pre-tokenize in other "
-                "commands, or pre_tokenize= in Python."
+                f"This model splits words with the function {self.name}, and lit_s2s never imports what a file names. "
+                "If you trust it, name it yourself with `tokenizer.pre_tokenize`."
             )
         return _import(self.name)
 
@@ -75,16 +84,7 @@ class WordSplitter:
 
 
 def _import(name: str) -> Splitter:
-    try:
-        function = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(
-            f"tokenizer.pre_tokenize={name} cannot be imported ({error}). "
-            "Give jieba, or package.module.function with that module on PYTHONPATH."
-        ) from None
-    if not callable(function):
-        raise InputError(f"tokenizer.pre_tokenize={name} is not a function. Name one from str to list[str].")
-    return function
+    return import_target(name, "tokenizer.pre_tokenize")
 
 
 def _jieba(user_words: Sequence[str]) -> Splitter:

@@ -1,1 +1,1 @@
-"""The data module, the batch plan, callbacks, and whole runs."""
+"""Whole runs: the Trainer, its data and its callbacks."""

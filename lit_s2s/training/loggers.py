@@ -1,4 +1,4 @@
-"""The ``logger`` group. A resumed run goes on in the same TensorBoard, Weights & Biases or MLflow run."""
+"""The ``logger`` group. A resumed run continues in the same TensorBoard, Weights & Biases or MLflow run."""
 
 import importlib.util
 import os
@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from lightning.pytorch.loggers import Logger, MLFlowLogger, TensorBoardLogger, WandbLogger
+from lightning.pytorch.loggers import CSVLogger, Logger, MLFlowLogger, TensorBoardLogger, WandbLogger
 
 from lit_s2s.cluster import is_first_rank
 from lit_s2s.errors import InputError, suggest
@@ -35,8 +35,13 @@ def check_logger(settings: Mapping[str, Any]) -> None:
         raise InputError(f"logger={kind} needs a package that is not installed. Run: pip install {kind}")
 
 
-def build_logger(settings: Mapping[str, Any], folder: Path, step: int) -> Logger:
-    """Keys other than ``kind`` are arguments of Lightning's logger. ``step`` is where the run goes on from."""
+def build_logger(settings: Mapping[str, Any] | None, folder: Path, step: int, first_new_step: int) -> Logger:
+    """Keys other than ``kind`` are arguments of Lightning's logger. The run resumes at ``step``.
+
+    A resumed run repeats a validation, so what it logs before ``first_new_step`` is dropped.
+    """
+    if not settings:
+        return CSVLogger(folder / "logs", "callbacks")
     arguments, logs = dict(settings), folder / "logs"
     kind = arguments.pop("kind")
     id_file = logs / f"{kind}.id"
@@ -56,4 +61,6 @@ def build_logger(settings: Mapping[str, Any], folder: Path, step: int) -> Logger
         raise InputError(f"logger={kind} cannot start ({cause}). Check logger.*.") from None
     if is_first_rank() and kind != "tensorboard":
         write_text(id_file, str(logger.version))
+    log_metrics = logger.log_metrics
+    logger.log_metrics = lambda metrics, step=None: None if (step or 0) < first_new_step else log_metrics(metrics, step)
     return logger

@@ -1,32 +1,28 @@
-"""What may differ between a run and the command that goes on with it."""
+"""What may differ between a run and the command that resumes it."""
 
-import re
 from collections.abc import Mapping
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from lit_s2s.errors import InputError, log
-from lit_s2s.settings import flatten
+from lit_s2s.schema import GROUPS
+from lit_s2s.validation import flatten
 
-_UNSAID = re.compile(r"output_dir|resume")
-# These change the speed, the length or the records of a run, and not what a step learns. Data is compared by content.
-_ALLOWED = re.compile(
-    r"trainer\.(?!gradient_clip|limit_(train|val)|overfit).*|checkpoint\.(?!monitor).*|logger\..*|data_dir"
-    r"|data\.(train|val|test|eval_batch_size|format|encoding|fields\..*)"
-    r"|model\.(pretrained|activation_checkpointing)|tokenizer\.(path|user_dict)"
-)
-_REMEDY = "or start a new run from its model with model.pretrained and another output_dir."
+_FIXED_TRAINER_KEYS = ("gradient_clip", "limit_train", "limit_val", "overfit")  # its others do not change a step
+_REMEDY = "or start a new run from its model with `model.pretrained` and another output_dir."
 
 
 def compare_settings(before: Mapping[str, Any], now: Mapping[str, Any], checkpoint: Path) -> None:
     """Refuse the changes that would make it another run, and name the others."""
     old, new = flatten(before), flatten(now)
+    old = {key: x for key, x in new.items() if x == getattr(_field(key), "default", None)} | old  # newer settings
     changes = {
         key: f"{key} was {_shown(old.get(key))} and is now {_shown(new.get(key))}"
         for key in old | new
-        if old.get(key) != new.get(key) and not _UNSAID.fullmatch(key)
+        if old.get(key) != new.get(key) and key not in ("output_dir", "resume")
     }
-    if refused := [change for key, change in changes.items() if not _ALLOWED.fullmatch(key)]:
+    if refused := [change for key, change in changes.items() if not _is_resumable(key)]:
         raise InputError(f"{'; '.join(refused)}. Give the settings that the run began with, {_REMEDY}", checkpoint)
     if changes:
         log.warning("%s.", "; ".join(changes.values()))
@@ -36,6 +32,18 @@ def refuse_changed_data(splits: list[str], checkpoint: Path) -> None:
     if splits:
         keys = " and ".join(f"data.{name}" for name in splits)
         raise InputError(f"the content of {keys} has changed since this was saved. Put it back, {_REMEDY}", checkpoint)
+
+
+def _field(key: str) -> Any:
+    group, _, rest = key.partition(".")
+    settings, name = (GROUPS[group], rest.partition(".")[0]) if group in GROUPS else (GROUPS[""], group)
+    return next((field for field in fields(settings) if field.name == name), None)
+
+
+def _is_resumable(key: str) -> bool:
+    if key.startswith("trainer."):
+        return not key.removeprefix("trainer.").startswith(_FIXED_TRAINER_KEYS)
+    return bool((field := _field(key)) and field.metadata.get("resumable"))
 
 
 def _shown(value: Any) -> str:

@@ -1,6 +1,5 @@
 """FSDP2: weights, gradients and optimizer state are spread over the devices, and the files are the usual ones."""
 
-import math
 from collections.abc import Iterator, Mapping
 from typing import Any, cast
 
@@ -8,34 +7,31 @@ from lightning import Trainer
 from lightning.pytorch.strategies import ModelParallelStrategy, ParallelStrategy
 from torch.optim import Optimizer
 
+from lit_s2s import compat
+from lit_s2s.distributed import gathered
 from lit_s2s.errors import InputError
-from lit_s2s.nn.foreign import TransformersModel
-from lit_s2s.nn.weights import gathered
-from lit_s2s.tasks.loading import Task
+from lit_s2s.tasks.base import TaskModule
 
 
 class ShardedStrategy(ModelParallelStrategy):
-    """Each layer is gathered while it computes. Checkpoints are whole, so a run can go on under any other strategy."""
+    """Each layer is gathered while it computes. Checkpoints are whole, so a run can resume under any other strategy."""
 
     def __init__(self) -> None:
         super().__init__(tensor_parallel_size=1, save_distributed_checkpoint=False)
 
     def setup_environment(self) -> None:
-        self._data_parallel_size = self.num_nodes * self.num_processes
+        compat.shard_over_all_ranks(self)
         super().setup_environment()
 
     def setup(self, trainer: Trainer) -> None:
         if trainer.state.fn == "fit" and not any(self._units()):  # only training shards the weights
-            self._shard(cast(Task, self.lightning_module))
+            self._shard(cast(TaskModule, self.lightning_module))
         super().setup(trainer)
 
-    def _shard(self, task: Task) -> None:
+    def _shard(self, task: TaskModule) -> None:
         from torch.distributed.fsdp import fully_shard, register_fsdp_forward_method
 
         check_shardable(task)
-        task.pass_tokens = math.inf  # every call of a layer is a collective, so all ranks must make equally many
-        if isinstance(task.backbone, TransformersModel):
-            task.backbone.one_block = True
         for module in (*task.backbone.layers, task):
             fully_shard(module, mesh=self.device_mesh["data_parallel"])
         for name in ("training_step", "validation_step", "predict_step"):
@@ -93,6 +89,6 @@ class ShardedStrategy(ModelParallelStrategy):
         optimizer.load_state_dict(saved)
 
 
-def check_shardable(task: Task) -> None:
+def check_shardable(task: TaskModule) -> None:
     if task.optim.ema or task.optim.fgm:
-        raise InputError("optim.ema and optim.fgm need whole weights. Set them to 0, or leave out trainer=fsdp.")
+        raise InputError("`optim.ema` and `optim.fgm` do not work with FSDP. Set them to 0, or leave out trainer=fsdp.")

@@ -1,28 +1,34 @@
-"""Builds a Trainer that suits the machine, and the launcher that started this process."""
+"""Builds a Trainer that suits the machine and the launcher, and ends its processes in order."""
 
 import inspect
 import re
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
+import torch.distributed as dist
 from lightning import Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch import callbacks
 from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 
-from lit_s2s import hardware
+from lit_s2s import compat, hardware
 from lit_s2s.cluster import launched_as
-from lit_s2s.errors import InputError, log
-from lit_s2s.settings import check_arguments
-from lit_s2s.tasks.loading import Task
-from lit_s2s.training.checkpoints import AtomicCheckpointIO
+from lit_s2s.distributed import is_distributed
+from lit_s2s.errors import OUT_OF_MEMORY, InputError, Stopped, is_out_of_memory
+from lit_s2s.tasks.base import TaskModule
+from lit_s2s.training.callbacks import ProgressBar
+from lit_s2s.training.callbacks.checkpoints import AtomicCheckpointIO
 from lit_s2s.training.sharding import ShardedStrategy, check_shardable
+from lit_s2s.validation import check_arguments
+
+_PEER_IS_GONE = re.compile("(closed|reset) by peer|Broken pipe|remote process exited|Connection was likely closed")
 
 
-def build_trainer(task: Task, given: Mapping[str, Any], *, training: bool, is_demo: bool = False) -> Trainer:
+def build_trainer(task: TaskModule, given: Mapping[str, Any], *, training: bool, is_demo: bool = False) -> Trainer:
     """``Trainer(**given)``, where ``precision`` may also be ``"auto"``, and the strategy "fsdp" is FSDP2."""
-    arguments = dict(given)
+    arguments = {**given, "callbacks": with_progress_bar(given.get("callbacks", []), given.get("enable_progress_bar"))}
     plugins: list[Any] = [AtomicCheckpointIO()]
     if launch := launched_as():
         for name, value in (("num_nodes", launch.nodes), ("devices", launch.devices)):
@@ -38,11 +44,10 @@ def build_trainer(task: Task, given: Mapping[str, Any], *, training: bool, is_de
 
     if re.search("spawn|fork|notebook", str(arguments.get("strategy"))):
         raise InputError(
-            "That trainer.strategy is for notebooks. Leave it out: the commands start their own processes."
+            "That `trainer.strategy` is for notebooks. Leave it out: the commands start their own processes."
         )
-    prefix = "trainer." if training else "--"
-    arguments |= hardware_arguments(task, arguments, prefix, training=training, is_demo=is_demo)
-    check_arguments(inspect.unwrap(Trainer.__init__), arguments, "trainer")
+    arguments |= hardware_arguments(task, arguments, training=training, is_demo=is_demo)
+    check_arguments(inspect.signature(Trainer.__init__).parameters, arguments, "trainer")
     if arguments["strategy"] == "fsdp":
         check_shardable(task)
         arguments["strategy"] = ShardedStrategy()
@@ -50,35 +55,25 @@ def build_trainer(task: Task, given: Mapping[str, Any], *, training: bool, is_de
         trainer = Trainer(**arguments, plugins=plugins)
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise InputError(f"Lightning refuses the trainer settings: {' '.join(str(error).split())}") from None
-    leave_signals_alone(trainer)
+    compat.disable_signal_handling(trainer)
     return trainer
 
 
-def leave_signals_alone(trainer: Trainer) -> None:
-    """Lightning's handler of SIGTERM can hang DDP, and its evaluation and prediction then ignore the signal.
-
-    Without that handler its broadcast of the signal is useless, and would make the host wait in every micro-batch.
-    """
-    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
-    trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
+def with_progress_bar(given: list[Any], enabled: bool | None) -> list[Any]:
+    has_own = any(isinstance(callback, callbacks.ProgressBar) for callback in given)
+    return given if enabled is False or has_own else [*given, ProgressBar()]
 
 
 def hardware_arguments(
-    task: Task, given: Mapping[str, Any], prefix: str, *, training: bool, is_demo: bool = False
+    task: TaskModule, given: Mapping[str, Any], *, training: bool, is_demo: bool = False
 ) -> dict[str, Any]:
     """The Trainer's accelerator, precision and strategy on this machine."""
-    machine, strategy = hardware.this_machine(), given.get("strategy", "auto")
-    devices = given.get("devices", "auto")
-    accelerator = hardware.choose_accelerator(
-        machine, given.get("accelerator", "auto"), devices, prefix, is_demo=is_demo
-    )
-    choose = partial(hardware.choose_precision, machine, accelerator, given.get("precision"))
-    # Asking the task can fetch its config, and a fault in the data should be reported before any wait for the hub.
-    takes_fp16 = choose(allow_fp16=True).startswith("16") and task.takes_fp16
-    precision = choose(allow_fp16=takes_fp16 and strategy != "fsdp")  # FSDP2 has no loss scaling in Lightning
-    hardware.check_precision(precision, accelerator, takes_fp16=takes_fp16, training=training)
-    if precision == "16-mixed" and accelerator == "cpu":
-        log.warning("Lightning has no 16-mixed for CPUs, so this runs in bf16-mixed.")
+    machine, strategy, devices = hardware.this_machine(), given.get("strategy", "auto"), given.get("devices", "auto")
+    accelerator = hardware.choose_accelerator(machine, given.get("accelerator", "auto"), devices, is_demo=is_demo)
+    asked = given.get("precision")
+    precision = hardware.choose_precision(machine, accelerator, asked, task.builder.takes_fp16, training=training)
+    if (asked, precision, strategy) == ("auto", "16-mixed", "fsdp"):
+        precision = "32-true"  # Lightning has no loss scaling for FSDP2
 
     if accelerator == "cuda" and hardware.choose_backend(machine, accelerator) == "gloo":  # Lightning would take NCCL
         is_parallel = machine.gpu_count > 1 and not re.fullmatch(r"1|\[\d+\]|\d+,", str(devices))
@@ -87,3 +82,44 @@ def hardware_arguments(
         if strategy == "ddp" or (strategy == "auto" and is_parallel):
             strategy = DDPStrategy(process_group_backend="gloo")
     return {"accelerator": accelerator, "precision": precision, "strategy": strategy}
+
+
+@contextmanager
+def supervising(trainer: Any) -> Iterator[None]:
+    """No rank outlives this block, and running out of memory or losing a rank becomes a message."""
+    was_training = []
+    trainer.callbacks.append(callbacks.LambdaCallback(on_exception=lambda *_: was_training.append(trainer.training)))
+    try:
+        try:
+            yield
+        except Stopped:
+            _shutdown(trainer)
+            raise
+        _shutdown(trainer)
+    except (RuntimeError, MemoryError) as error:
+        if is_out_of_memory(error):
+            raise InputError(
+                "Out of memory in a training step. Raise `trainer.accumulate_grad_batches`, which changes no result; "
+                "or set `model.activation_checkpointing=true`; or lower `data.max_length`; or, with several devices, "
+                "set trainer=fsdp."
+                if any(was_training)
+                else OUT_OF_MEMORY
+            ) from None
+        if trainer.world_size > 1 and _PEER_IS_GONE.search(str(error)):
+            raise InputError(
+                f"Rank {trainer.global_rank} has lost another rank. If that one gave no reason, it was killed, "
+                "perhaps for lack of memory. A run continues from its last checkpoint with resume=true."
+            ) from None
+        raise
+    finally:
+        for process in compat.launched_ranks(trainer):
+            process.kill()
+            process.wait()
+
+
+def _shutdown(trainer: Trainer) -> None:
+    if is_distributed():
+        trainer.strategy.barrier()
+        dist.destroy_process_group()
+    for process in compat.launched_ranks(trainer):
+        process.wait()

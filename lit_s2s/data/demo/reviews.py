@@ -1,4 +1,4 @@
-"""Restaurant reviews. What follows "but" decides, and "not" turns a word round."""
+"""Restaurant reviews. What follows "but" decides, and "not" negates a word."""
 
 import random
 from typing import Any
@@ -8,7 +8,7 @@ from lit_s2s.data.demo import draw_splits
 _SUBJECTS = ("味道", "服务", "环境", "装修", "分量", "位置", "甜点", "包装", "米饭", "茶水")
 _WORDS = {1: ("好", "理想", "满意", "出色", "让人放心"), -1: ("差", "糟糕", "马虎", "敷衍", "让人失望")}
 _DEGREES = {1: ("很", "非常", "确实", "有点"), -1: ("并不", "不算")}
-_NEGATED = 0.15  # with more, single words say too little for a model from scratch to get started
+_NEGATED = 0.15  # with more, single words are too weak a signal for a model from scratch
 _LABELS = {1: "好评", -1: "差评", 0: "中评"}
 
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from lit_s2s.evaluation.base import Evaluation
 from lit_s2s.metrics.names import by_type, overall, shown
 from lit_s2s.storage.atomic import write_text
-from lit_s2s.tasks.evaluation import Evaluation
-from lit_s2s.training.best import BestModel
-from lit_s2s.training.history import SPEED
+from lit_s2s.training.callbacks.best import BestModel
+from lit_s2s.training.callbacks.history import SPEED
 from lit_s2s.training.report.charts import chart
 
 

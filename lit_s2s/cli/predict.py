@@ -1,0 +1,117 @@
+"""``predict`` and ``evaluate``."""
+
+import os
+import sys
+from argparse import Namespace
+from contextlib import nullcontext
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from lit_s2s.cli.console import import_quietly, json_line
+from lit_s2s.cluster import is_first_rank, launched_as
+from lit_s2s.data.batching import RecordBatches
+from lit_s2s.data.paths import find_files
+from lit_s2s.data.reading import Reader
+from lit_s2s.errors import InputError, Notices
+from lit_s2s.progress import Bar
+from lit_s2s.schema import DecodeSettings
+from lit_s2s.storage.atomic import writing
+
+
+def run_predict(options: Namespace) -> None:
+    inputs = find_files([options.input]) if options.input else []
+    output = Path(options.output).expanduser() if options.output else None
+    if output and (output.is_dir() or output.resolve() in map(Path.resolve, inputs)):
+        raise InputError("--output is a folder or one of the inputs. Name another file.", output)
+    _check_readable_twice(inputs, options)
+    if output and not output.exists() and is_first_rank():  # find a fault now, and not after the model has loaded
+        output.parent.mkdir(parents=True, exist_ok=True)
+        output.touch()
+        output.unlink()
+    is_parallel = options.devices > 1 or launched_as()
+    saved = _open(options, "lightning" if is_parallel else "torch")
+    role = saved.builder.processor_type.record_type.input_role()
+    source = options.input or [{role: _decoded_argument(text)} for text in options.text]
+
+    with writing(output) if output and is_first_rank() else nullcontext(sys.stdout) as file:
+
+        def write(predictions: list[dict[str, Any]]) -> None:
+            file.writelines(json_line(prediction) + "\n" for prediction in predictions)
+            file.flush()
+
+        if is_parallel:
+            from lit_s2s.training import inference
+
+            inference.predict(*_task_and_data(saved, options, predict=source), write, **_hardware(options))
+        else:
+            _predict_in_this_process(saved, options, source, write)
+
+
+def _predict_in_this_process(saved: Any, options: Namespace, source: Any, write: Any) -> None:
+    from lit_s2s import hardware
+    from lit_s2s.inference.predictor import Predictor
+
+    device = hardware.choose_accelerator(hardware.this_machine(), options.accelerator, 1)
+    reader = Reader(saved.builder.processor_type.record_type, **reading_options(options), document=options.document)
+    batches = RecordBatches(source, reader, options.batch_size, labelled=False)  # finds any fault before weights load
+    reader.notices.report()
+    predictor, notices = Predictor(saved, device=device, precision=options.precision, module=options.module), Notices()
+    for records in Bar(batches, "predicting"):
+        write(predictor.predict_examples(predictor.processor.examples(records, notices)))
+    notices.report()
+
+
+def run_evaluate(options: Namespace) -> None:
+    _check_readable_twice(find_files([options.file]), options)
+    saved = _open(options, "lightning")
+    if options.scores and saved.builder.task != "seq2seq":
+        raise InputError(f"--scores {options.scores} is for seq2seq models. Leave it out.")
+    from lit_s2s.training import inference
+
+    task, data = _task_and_data(saved, options, test=options.file)
+    if options.scores:
+        task.use_csl_scores()
+    scores = inference.evaluate(task, data, **_hardware(options))
+    if is_first_rank():
+        print(json_line(scores))
+
+
+def _hardware(options: Namespace) -> dict[str, Any]:
+    return {"accelerator": options.accelerator, "devices": options.devices, "precision": options.precision}
+
+
+def _check_readable_twice(files: list[Path], options: Namespace) -> None:
+    if options.devices > 1 and (pipe := next((file for file in files if not file.is_file()), None)):
+        raise InputError("each device reads the input, so it cannot be a pipe. Save it as a file.", pipe)
+
+
+def _open(options: Namespace, package: str) -> Any:
+    import_quietly(package)
+    from lit_s2s.storage.saved import open_model
+
+    decode = {setting.name: getattr(options, setting.name) for setting in fields(DecodeSettings)}
+    return open_model(options.model, options.pre_tokenize).with_decode(
+        {k: x for k, x in decode.items() if x is not None}
+    )
+
+
+def _task_and_data(saved: Any, options: Namespace, **split: Any) -> tuple[Any, Any]:
+    """The data is read first, so that a fault in it costs no wait for weights."""
+    from lit_s2s.tasks.loading import unbuilt_task
+    from lit_s2s.training.data.datamodule import TextDataModule
+
+    task, reading = unbuilt_task(saved, options.module), reading_options(options)
+    data = TextDataModule(**split, eval_batch_size=options.batch_size, document=options.document, **reading)
+    data.prepare(task, list(split)).report()
+    saved.load_into(task)
+    return task, data
+
+
+def reading_options(options: Namespace) -> dict[str, Any]:
+    return {"format": options.format, "encoding": options.encoding, "fields": dict(options.field)}
+
+
+def _decoded_argument(text: str) -> str:
+    """Under an ASCII locale, a UTF-8 argument arrives as escaped bytes."""
+    return os.fsencode(text).decode(errors="replace") if sys.getfilesystemencoding() == "ascii" else text

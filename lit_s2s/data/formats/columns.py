@@ -1,0 +1,152 @@
+"""Column files: one token and its tag on each line, and a blank line between sentences."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from lit_s2s.data.files import DataFile
+from lit_s2s.data.formats.delimited import split_rows
+from lit_s2s.data.record import Format, ReadContext, Row
+from lit_s2s.data.tags import TagReader, parse_tag
+from lit_s2s.errors import InputError
+
+_SENTENCE_ID = re.compile(r"sent(ence)?[ _]?(id|idx|no|num|number|#)|句子编号", re.IGNORECASE)
+_WITH_POSITION = re.compile(r"(\D+|\d)(\d\d?)")  # the Weibo corpus appends each character's place in its word
+
+
+class Line(NamedTuple):
+    number: int
+    cells: list[str]  # none on a line that ends a sentence
+
+
+def _lines(file: DataFile, lines: Sequence[str]) -> list[Line]:
+    if file.suffix == ".csv":
+        delimiter = max(",;\t", key=lambda mark: sum(mark in line for line in lines[:200]))
+        rows = split_rows(file, lines, delimiter, strict=False)
+        return [Line(number, cells if "".join(cells).strip() else []) for number, cells in rows]
+    return [Line(number, _cells(line)) for number, line in enumerate(lines, 1)]
+
+
+def _cells(line: str) -> list[str]:
+    if not line.strip() or line.startswith("-DOCSTART-"):
+        return []
+    line = line.rstrip(" \t")
+    if "\t" in line:
+        first, *rest = line.split("\t")
+        return [first.strip(" ") or " ", *(cell.strip(" ") for cell in rest if cell)]
+    cells = [cell for cell in line.split(" ") if cell]
+    return [" ", *cells] if line.startswith(" ") and len(cells) == 1 else cells
+
+
+def _is_columns(file: DataFile, context: ReadContext) -> bool:
+    rows = [cells for _, cells in _lines(file, file.first_lines[:2000]) if cells and not cells[0].startswith("#")]
+    widths = Counter(len(cells) for cells in rows if len(cells) > 1 and not re.search(r"^[\[{]| ", cells[-1]))
+    if max(widths.values(), default=0) <= len(rows) / 2:
+        return False
+    if context.labelled:
+        return True
+    # For prediction the file may as well be one text a line, so real tags are required here.
+    rows = rows[1:] or rows
+    marked = sum(any(" " not in cell and parse_tag(cell) for cell in cells[1:]) for cells in rows)
+    latin_after_chinese = sum(len(cells) == 2 and not cells[0].isascii() and cells[1].isascii() for cells in rows)
+    few_tags = len({cells[-1] for cells in rows}) <= len(rows) / 2
+    return marked > 0.8 * len(rows) or (few_tags and latin_after_chinese > 0.8 * len(rows))
+
+
+def _read(file: DataFile, context: ReadContext) -> Iterator[Row]:
+    lines, header = _token_lines(file, context)
+    lines, header = _by_sentence_id(lines, header)
+    rows = [line.cells for line in lines if line.cells]
+    if not rows:
+        return
+    if len(rows) == len(lines) > 5000:
+        raise InputError("no blank line ends a sentence in this file. Put one after each.", file.at(lines[0].number))
+    token_column, tag_column = _columns(rows, header, context, file)
+    tokens = {cells[token_column] for cells in rows}
+    positioned = rows[0][token_column].endswith("0") and all(map(_WITH_POSITION.fullmatch, tokens)) and len(tokens) > 1
+    if positioned:
+        context.notices.add("files whose tokens end in a position number, which was removed", file.at())
+    spelling = {token: _WITH_POSITION.sub(r"\1", token) if positioned else token for token in tokens}
+    by_character = sum(len(spelling[cells[token_column]]) == 1 for cells in rows) > 0.9 * len(rows)
+    reader = TagReader((cells[tag_column] for cells in rows), context.notices)
+    for is_sentence, group in groupby(lines, lambda line: bool(line.cells)):
+        if is_sentence:
+            numbers, sentence = zip(*group, strict=True)
+            text, entities = reader.read(
+                [spelling[cells[token_column]] for cells in sentence],
+                [cells[tag_column] for cells in sentence],
+                [file.at(number) for number in numbers],
+                by_character,
+            )
+            yield Row({"text": text, "entities": entities}, file.at(numbers[0]), by_role=True)
+
+
+def _token_lines(file: DataFile, context: ReadContext) -> tuple[list[Line], list[str]]:
+    """Every line but comments, each checked for its number of columns; and the header, if there is one."""
+    texts = file.text().removesuffix("\n").split("\n")
+    lines = _lines(file, texts)
+    plain = [line.cells for line in lines if line.cells and not line.cells[0].startswith("#")]
+    widths = Counter(len(cells) for cells in plain if len(cells) > 1)
+    width = widths.most_common(1)[0][0] if widths else 2
+    tags = {cells[-1] for cells in plain}
+    kept: list[Line] = []
+    header: list[str] = []
+    for number, cells in lines:
+        if cells and cells[0].startswith("#"):  # a line that starts with # is a token if it has a tag
+            if len(cells) != width or not (cells[-1] in tags or parse_tag(cells[-1])):
+                continue
+        elif number == 1 and len(cells) > 1 and len(context.match(cells)) > 1 and not parse_tag(cells[-1]):
+            header = cells if len(cells) == width else []
+            continue
+        if len(cells) == width - 1 and texts[number - 1].startswith(" "):
+            cells = [" ", *cells]
+        if cells and len(cells) != width:
+            raise InputError(
+                f"this line has {len(cells)} of the file's {width} columns. Give a token and its tag on each line "
+                "(with tabs, if a token holds a space), and a blank line between sentences.",
+                file.at(number),
+            )
+        kept.append(Line(number, cells))
+    return kept, header
+
+
+def _by_sentence_id(lines: list[Line], header: list[str]) -> tuple[list[Line], list[str]]:
+    """Tables from Kaggle and simpletransformers number their sentences, in place of blank lines."""
+    column = next((index for index, name in enumerate(header) if _SENTENCE_ID.fullmatch(name.strip())), None)
+    if column is None:
+        return lines, header
+    parted, current = [], ""
+    for number, cells in lines:
+        if cells and cells[column].strip() not in ("", current):
+            parted.append(Line(number, []))
+            current = cells[column].strip()
+        parted.append(Line(number, cells[:column] + cells[column + 1 :]))
+    return parted, header[:column] + header[column + 1 :]
+
+
+def _columns(rows: list[list[str]], header: list[str], context: ReadContext, file: DataFile) -> tuple[int, int]:
+    """Tokens are first, or second after a column of numbers. Tags are in the last column that looks like tags."""
+    if len(named := context.match(header)) == 2:
+        return header.index(named["text"]), header.index(named["entities"])
+    width = len(rows[0])
+    token = int(width > 2 and all(cells[0].isdigit() for cells in rows))
+    sample = rows[:1000]
+    tagged = [
+        c for c in range(token + 1, width) if sum(bool(parse_tag(cells[c])) for cells in sample) > len(sample) / 2
+    ]
+    chosen = [context.chosen.get("text", token + 1), context.chosen.get("entities", max(tagged, default=width - 1) + 1)]
+    numbers = [number - 1 for number in chosen if isinstance(number, int) and number <= width]
+    if len(numbers) < 2:
+        raise InputError(
+            f"this file has {width} unnamed columns. Set `data.fields` to numbers up to {width}.", file.path
+        )
+    if width > 2 and "entities" not in context.chosen and len(tagged) != 1:
+        context.notices.add(
+            f"files whose tags were read from column {numbers[1] + 1} (see data.fields.entities)", file.at()
+        )
+    return numbers[0], numbers[1]
+
+
+COLUMNS = Format(_is_columns, _read)

@@ -1,0 +1,134 @@
+"""The record of classification and regression, for one text or a pair."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from typing import Any, ClassVar, Self
+
+from lit_s2s.data.demo import reviews
+from lit_s2s.data.formats import formats
+from lit_s2s.data.record import ReadContext, Record, Row, as_text, take_roles
+from lit_s2s.data.records.class_labels import (
+    SEPARATORS,
+    Answer,
+    Label,
+    as_number,
+    detect_label_lists,
+    read_answer,
+    split_at,
+)
+from lit_s2s.errors import InputError
+from lit_s2s.schema import LabelKind
+
+_TEXTS = (
+    "text sentence text_a text1 sentence1 question1 premise content review comment query question title "
+    "文本 内容 句子 句子1 评论 正文 标题"
+)
+_PAIRS = "text_pair text_b text2 sentence2 question2 hypothesis answer 句子2"
+_GRADES = ("score", "similarity", "分数", "得分", "相似度")
+_LABELS = "label labels category class target sentiment tags rating 标签 类别 分类"
+
+
+@dataclass
+class ClassifyRecord(Record):
+    text: str
+    text_pair: str | None
+    label: Answer | None
+    is_grade: bool = False  # its field is named as a score
+
+    task = "classify"
+    roles: ClassVar = {
+        "text": tuple(_TEXTS.split()),
+        "text_pair": tuple(_PAIRS.split()),
+        "label": (*_LABELS.split(), *_GRADES),
+    }
+    formats: ClassVar = formats()
+
+    @classmethod
+    def parse(cls, row: Row, context: ReadContext) -> Self | None:
+        place, names = row.place, context.match(list(row.fields))
+        has_pair = "text_pair" in names or "text_pair" in context.chosen
+        roles = ["text", "text_pair"] if has_pair else ["text"]
+        values, extra = take_roles(row, context, [*roles, "label"] if context.labelled else roles)
+        text = as_text(values["text"], "text", place)
+        pair = as_text(values["text_pair"], "text_pair", place) if has_pair else None
+        if not context.labelled:
+            return cls(text, pair, None, place=place, extra=extra)
+        label = read_answer(values["label"], place)
+        if not text.strip() or label == "" or pair == "":
+            context.notices.add("records skipped for an empty text or label (for no labels, write [])", place)
+            return None
+        return cls(text, pair, label, str(names.get("label")).casefold() in _GRADES, place=place, extra=extra)
+
+    @classmethod
+    def parse_all(cls, rows: Iterable[Row], context: ReadContext) -> Iterator[Self]:
+        rest = super().parse_all(rows, context)
+        sample = list(islice(rest, 5000)) if context.labelled else []
+        how, read = detect_label_lists([record.label for record in sample if record.label is not None]) or ("", None)
+        for record in chain(sample, rest):
+            if read and record.label is not None and (label := read(record.label)) != record.label:
+                context.notices.add(f"records whose label was read {how}", record.place)
+                record = replace(record, label=label)
+            yield record
+
+    @classmethod
+    def arrange(cls, columns: list[list[str]], *, labelled: bool) -> list[str]:
+        """The label is first or last: the column of numbers, or else the one with fewer, shorter values."""
+
+        def looks_like_labels(cells: list[str]) -> tuple[bool, float]:
+            return all(as_number(cell) is not None for cell in cells), -sum(map(len, set(cells)))
+
+        first, last = columns[0], columns[-1]
+        cells = max(last, first, key=looks_like_labels)
+        texts = ["text", "text_pair"][: len(columns) - 1]
+        if not labelled and len(columns) < 3 and not (looks_like_labels(cells)[0] or len(set(cells)) < len(cells) / 5):
+            return ["text", "text_pair"]
+        return [*texts, "label"] if cells is last and texts else ["label", *texts] if texts else ["text"]
+
+    @classmethod
+    def demo(cls, seed: int) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+        return reviews.generate(seed)
+
+    @classmethod
+    def summarize(cls, records: Sequence[Self]) -> list[str]:
+        counts = Counter(str(label) for record in records for label in record.labels)
+        labels = ", ".join(f"{label} {count:,}" for label, count in counts.most_common(100))
+        return [f"{kind_of(records)}, {len(counts):,} values: {labels}"] if counts else []
+
+    @property
+    def labels(self) -> list[Label]:
+        return self.label if isinstance(self.label, list) else [] if self.label is None else [self.label]
+
+    @property
+    def split_labels(self) -> list[Label]:
+        """The labels, if it is known that one string may hold several."""
+        return split_at(self.label, SEPARATORS) if isinstance(self.label, str) else self.labels
+
+    @property
+    def value(self) -> float:
+        if (value := as_number(self.label)) is None:
+            raise InputError(f"the label {self.label} is no number. Give one, or set `task.kind`.", self.place)
+        return value
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return tuple(self.texts().values())
+
+    def to_json(self) -> dict[str, Any]:
+        return self.texts() | ({} if self.label is None else {"label": self.label})
+
+    def texts(self) -> dict[str, str]:
+        return {"text": self.text} if self.text_pair is None else {"text": self.text, "text_pair": self.text_pair}
+
+
+def kind_of(records: Sequence[ClassifyRecord]) -> LabelKind:
+    """Numbers are grades if some are fractions, if their field says so, or if pairs have five or more of them."""
+    if any(isinstance(record.label, list) for record in records):
+        return "multi_label"
+    values = {as_number(record.label) for record in records}
+    if None in values:
+        return "single_label"
+    are_graded_pairs = records[0].text_pair is not None and len(values) >= 5
+    has_fractions = any(value % 1 for value in values if value)
+    return "regression" if has_fractions or are_graded_pairs or records[0].is_grade else "single_label"

@@ -1,0 +1,78 @@
+"""The record of relation extraction."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self
+
+from lit_s2s.data.demo import facts
+from lit_s2s.data.formats import formats
+from lit_s2s.data.record import ReadContext, Record, Row, as_text, brief, decoded, take_roles
+from lit_s2s.errors import InputError, Notices, Place
+
+
+class Triple(NamedTuple):
+    subject: str
+    predicate: str
+    object: str
+
+
+@dataclass
+class RelationRecord(Record):
+    text: str
+    triples: list[Triple] | None
+
+    task = "relation"
+    when_too_long = "read in windows"
+    roles: ClassVar = {
+        "text": ("text", "sentence", "content", "文本", "内容", "句子"),
+        "triples": ("triples", "spo_list", "triple_list", "spo", "三元组"),
+    }
+    formats: ClassVar = formats()
+
+    @classmethod
+    def parse(cls, row: Row, context: ReadContext) -> Self | None:
+        values, extra = take_roles(row, context, ["text", "triples"] if context.labelled else ["text"])
+        text, place = as_text(values["text"], "text", row.place), row.place
+        if not context.labelled:
+            return cls(text, None, place=place, extra=extra)
+        if not text.strip():
+            context.notices.add("records skipped for an empty text", place)
+            return None
+        given = decoded(values["triples"]) or []
+        found = [_triple(item, place, context.notices) for item in (given if isinstance(given, list) else [given])]
+        context.notices.add("triples given twice, counted once", place, len(found) - len(set(found)))
+        return cls(text, list(dict.fromkeys(found)), place=place, extra=extra)
+
+    @classmethod
+    def demo(cls, seed: int) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+        return facts.generate(seed)
+
+    @classmethod
+    def summarize(cls, records: Sequence[Self]) -> list[str]:
+        counts = Counter(triple.predicate for record in records for triple in record.triples or ())
+        predicates = ", ".join(f"{name} {count:,}" for name, count in counts.most_common())
+        absent = sum(t.subject not in r.text or t.object not in r.text for r in records for t in r.triples or ())
+        summary = f"{counts.total():,} triples, {absent:,} with a mention that is not in the text: {predicates}"
+        return [summary] if counts else []
+
+    def to_json(self) -> dict[str, Any]:
+        return self.texts() | ({} if self.triples is None else {"triples": [t._asdict() for t in self.triples]})
+
+    def texts(self) -> dict[str, str]:
+        return {"text": self.text}
+
+
+def _triple(item: Any, place: Place, notices: Notices) -> Triple:
+    parts = [item.get(name) for name in Triple._fields] if isinstance(item, Mapping) else item
+    if isinstance(parts, list | tuple) and len(parts) == 3:
+        if isinstance(parts[2], Mapping):  # DuIE and CMeIE
+            slots = sum(bool(value) for name, value in parts[2].items() if name != "@value")
+            notices.add("further slots of objects, such as inWork, which were left out", place, slots)
+            parts = [*parts[:2], parts[2].get("@value")]
+        if all(type(part) in (str, int, float) for part in parts):
+            return Triple(*(str(part).strip() for part in parts))
+    raise InputError(
+        f'the triple {brief(item)} is in an unknown form. Write {{"subject": ..., "predicate": ..., "object": ...}}.',
+        place,
+    )

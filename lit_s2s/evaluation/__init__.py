@@ -1,0 +1,1 @@
+"""One evaluator for each task: its metrics, and the worst examples for the report."""

@@ -1,0 +1,1 @@
+"""Our BERT-family encoder, and models from transformers behind the same protocol."""

@@ -1,0 +1,1 @@
+"""What training minimises. An objective is handed the network and a batch. No Lightning."""

@@ -1,0 +1,22 @@
+"""The interface of an objective, and the default one."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from lit_s2s.nn.network import Batch, Network
+
+
+class Objective(nn.Module):
+    """``forward`` returns the loss summed over the batch's ``count`` terms; the task turns that into the step's mean.
+
+    An objective moves to the task's device, but is not part of the task. So a module that it holds, such as a teacher,
+    is neither trained nor saved.
+    """
+
+    def begin_step(self, network: Network, micro_batches: Sequence[Batch]) -> None:
+        """Called before each optimizer step with this rank's micro-batches, for a loss over the whole step."""
+
+    def forward(self, network: Network, batch: Batch) -> Tensor:
+        """By default, the head's own loss."""
+        return network.head.loss(network(batch), batch)

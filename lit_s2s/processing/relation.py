@@ -1,0 +1,88 @@
+"""Subject, predicate, object triples, overlapping ones too, in text of any length."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from lit_s2s.data.records.relation import RelationRecord, Triple
+from lit_s2s.errors import InputError, Notices
+from lit_s2s.processing.base import Example, Prediction, resolve_labels
+from lit_s2s.processing.spans import MIN_SPAN_WIDTH, SpanProcessor, Unit, covering, find_units, span_width
+from lit_s2s.schema import RelationSettings
+from lit_s2s.tokenization.tokenizer import Tokenizer
+
+MAX_DISTANCE = 256  # tokens; memory grows with it
+
+Link = tuple[range, int, range]  # the subject's units, the predicate, the object's units
+
+
+class RelationProcessor(SpanProcessor[RelationSettings]):
+    record_type = RelationRecord
+    head_settings = ("labels", "max_entity_length", "max_distance")
+
+    @classmethod
+    def fit_to_data(
+        cls, settings: RelationSettings, tokenizer: Tokenizer, records: Sequence[RelationRecord]
+    ) -> RelationSettings:
+        triples = [(triple, record) for record in records for triple in record.triples or ()]
+        if not triples:
+            raise InputError("the training data has no triples. Check it with lit-s2s inspect.", records[0].place.file)
+        labels = resolve_labels(settings.labels, ((triple.predicate, record.place) for triple, record in triples))
+        mentions = list({mention for triple, _ in triples for mention in (triple.subject, triple.object)})
+        width, distance = settings.max_entity_length or span_width(tokenizer, mentions), settings.max_distance
+        if distance is None:
+            distances = [MIN_SPAN_WIDTH]
+            for record, encoding in zip(records, tokenizer.encode_batch([r.text for r in records]), strict=True):
+                units = find_units(record.text, encoding.offsets)
+                links = (_link(triple, record.text, units, labels) for triple in record.triples or ())
+                distances += map(_distance, filter(None, links))
+            distance = min(max(distances), MAX_DISTANCE)
+        return replace(settings, labels=labels, max_entity_length=width, max_distance=distance)
+
+    def target(self, record: RelationRecord, units: Sequence[Unit], notices: Notices) -> list[Link] | None:
+        if record.triples is None:
+            return None
+        settings, place, links = self.settings, record.place, []
+        width, distance = settings.max_entity_length or MIN_SPAN_WIDTH, settings.max_distance or MAX_DISTANCE
+        for triple in record.triples:
+            if triple.predicate not in settings.labels:
+                notices.add("triples with a predicate that the model does not have, which count as misses", place)
+            elif not (link := _link(triple, record.text, units, settings.labels)):
+                notices.add("triples whose subject or object is not in the text, which count as misses", place)
+            elif _distance(link) > distance or max(len(link[0]), len(link[2])) > width:
+                notices.add("triples beyond task.max_distance or .max_entity_length, which count as misses", place)
+            else:
+                exact = self._triple(link, record.text, units) == triple
+                notices.add(f"triples {self.expanded_notice}", place, not exact)
+                links.append(link)
+        return links
+
+    def prediction(self, example: Example, output: list[Link]) -> Prediction:
+        triples = dict.fromkeys(self._triple(link, example.record.text, example.units) for link in output)
+        return {"text": example.record.text, "triples": [triple._asdict() for triple in triples]}
+
+    def describe(self, prediction: Prediction) -> str:
+        return f"{prediction['text']} -> " + "; ".join(" / ".join(t.values()) for t in prediction["triples"])
+
+    def _triple(self, link: Link, text: str, units: Sequence[Unit]) -> Triple:
+        subject, obj = (text[units[span[0]].start : units[span[-1]].end] for span in (link[0], link[2]))
+        return Triple(subject, self.settings.labels[link[1]], obj)
+
+
+def _link(triple: Triple, text: str, units: Sequence[Unit], predicates: list[str]) -> Link | None:
+    subject, obj = (
+        _find(triple.subject, triple.object, text, units),
+        _find(triple.object, triple.subject, text, units),
+    )
+    return (subject, predicates.index(triple.predicate), obj) if subject and obj else None
+
+
+def _find(mention: str, other: str, text: str, units: Sequence[Unit]) -> range:
+    """Files give no offsets, so a mention is its first occurrence that is not inside the other mention."""
+    masked = text.replace(other, "\0" * len(other)) if mention in other and mention != other else text
+    start = (masked if mention in masked else text).find(mention)
+    return covering(units, start, start + len(mention)) if mention and start >= 0 else range(0)
+
+
+def _distance(link: Link) -> int:
+    subject, _, obj = link
+    return max(abs(subject[0] - obj[0]), abs(subject[-1] - obj[-1]))

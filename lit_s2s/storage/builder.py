@@ -1,0 +1,161 @@
+"""Resolves a task's arguments, its pretrained checkpoint and its training data into a spec and a network."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+
+from lit_s2s.data.corpus import Corpus
+from lit_s2s.data.reading import Reader
+from lit_s2s.errors import InputError, log
+from lit_s2s.nn.backbones.hf import is_saved_config
+from lit_s2s.nn.network import Backbone, Head, Network
+from lit_s2s.processing import PROCESSORS
+from lit_s2s.processing.base import Processor
+from lit_s2s.processing.spec import DESCRIPTIONS, T5_TYPES, ModelSpec, family_of, usual_tokenizer
+from lit_s2s.processing.special_tokens import with_overridden_ids
+from lit_s2s.schema import Config, ModelName, TokenizerSettings, task_settings
+from lit_s2s.storage.backbones import build_backbone
+from lit_s2s.storage.finetuned import classifier_of, standardize_output
+from lit_s2s.storage.pretrained import Pretrained
+from lit_s2s.tokenization.building import named_tokenizer, trained_tokenizer
+from lit_s2s.tokenization.tokenizer import Tokenizer
+from lit_s2s.validation import build
+
+BuildHead = Callable[[ModelSpec[Any], Backbone], Head]
+_NEW_HEAD = "The pretrained model has another head or other labels, so a new head starts from scratch."
+
+
+@dataclass(frozen=True)
+class ModelBuilder:
+    """A model's constructor arguments, checked. Nothing is fetched until it is needed."""
+
+    processor_type: type[Processor[Any]]
+    pretrained: str | None
+    scratch_architecture: str
+    config: Config
+    tokenizer: TokenizerSettings
+    settings: Any
+
+    @classmethod
+    def from_arguments(
+        cls,
+        processor_type: type[Processor[Any]],
+        pretrained: ModelName | None = None,
+        architecture: str | None = None,
+        config: Config | None = None,
+        tokenizer: Config | None = None,
+        **settings: Any,
+    ) -> Self:
+        if pretrained == "":  # the constructors' default, so that no model starts at random unasked
+            raise InputError("Name a hub id or a folder as `model.pretrained`, or set `model.pretrained=null`.")
+        return cls(
+            processor_type,
+            None if pretrained is None else os.fspath(pretrained),
+            _check_family(architecture or processor_type.default_architecture, processor_type),
+            dict(config or {}),
+            build(TokenizerSettings, tokenizer or {}, "tokenizer"),
+            task_settings(processor_type.record_type.task, **settings),
+        )
+
+    @property
+    def task(self) -> str:
+        return self.processor_type.record_type.task
+
+    @cached_property
+    def architecture(self) -> str:
+        if self.pretrained is None:
+            return self.scratch_architecture
+        return _check_family(Pretrained(self.pretrained).architecture, self.processor_type)
+
+    def takes_fp16(self) -> bool:
+        return self.architecture not in T5_TYPES
+
+    def load_tokenizer(self, train: Sequence[Any] | Corpus | None = None) -> Tokenizer:
+        """The named one, or the checkpoint's, or else one trained on the data."""
+        usual = usual_tokenizer(self.architecture)  # first, to refuse an unfit model before more is fetched
+        tokenizer = named_tokenizer(self.tokenizer, self.pretrained)
+        if tokenizer is None and train is not None:
+            corpus = train if isinstance(train, Corpus) else Corpus(train, Reader(self.processor_type.record_type))
+            tokenizer = trained_tokenizer(self.tokenizer, corpus, usual)
+        if tokenizer is None:
+            raise InputError(
+                "A model from scratch takes its vocabulary from its training data. "
+                "Fit it with a TextDataModule first, or set `tokenizer.path`."
+            )
+        if self.pretrained and not is_saved_config(self.config):
+            tokenizer = with_overridden_ids(tokenizer, self.config)
+        return self.processor_type.add_required_tokens(tokenizer)
+
+    def build(
+        self, build_head: BuildHead, train: Sequence[Any] | Corpus | None = None, subclass: str | None = None
+    ) -> tuple[ModelSpec[Any], Network]:
+        """Every rank arrives at the same spec. ``subclass`` is the name of a user's task class."""
+        tokenizer, settings = self.load_tokenizer(train), self.settings
+        if isinstance(train, Sequence):
+            settings = self.processor_type.fit_to_data(settings, tokenizer, train)
+        source = Pretrained(self.pretrained) if self.pretrained else None
+        with torch.device("cpu"):  # where pretrained weights are; Lightning may have made the GPU the default
+            backbone = build_backbone(source, self.architecture, self.config, tokenizer)
+            settings, reuses_head = self._with_pretrained_head(settings, source)
+            settings = self.processor_type.with_defaults(settings)
+            if getattr(settings, "labels", None) == []:
+                raise InputError("The labels come from the training data. Use a TextDataModule, or set `task.labels`.")
+            spec = ModelSpec(self.task, backbone.architecture, backbone.saved_config(), tokenizer, settings)
+            head: Any = build_head(spec, backbone)
+        if source and reuses_head and list(head.parameters()):
+            if not source.is_ours and getattr(settings, "scale", None):
+                standardize_output(source.weights.tensors, *settings.scale)
+            is_same_class = subclass == source.stored.get("module", {}).get("name")
+            if head.prefix == "lm_head" and "lm_head.transform.weight" not in source.weights:
+                log.warning("%s has no language-model head, so that part starts from scratch.", source.name)
+            elif is_same_class or head.prefix == "lm_head" or source.weights.fits(head, head.prefix):
+                source.weights.load_into(head, head.prefix)
+            else:
+                log.warning(_NEW_HEAD)
+        return spec, Network(backbone, head)
+
+    def _with_pretrained_head(self, settings: Any, source: Pretrained | None) -> tuple[Any, bool]:
+        """Whether the checkpoint's head is reused, and the settings that go with that."""
+        if source is None or not self.processor_type.head_settings:
+            return settings, True
+        saved = source.head if source.head.get("task") == self.task else {}
+        if saved and self.processor_type.can_reuse_head(settings, saved):
+            unset = [name for name in self.processor_type.head_settings if getattr(settings, name) is None]
+            return replace(settings, **{name: saved.get(name) for name in ("labels", *unset)}), True
+        if saved or classifier_of(source.stored):
+            log.warning(_NEW_HEAD)
+        return settings, False
+
+    def resumed_spec(self, spec: ModelSpec[Any], saved: Mapping[str, Any]) -> ModelSpec[Any]:
+        """A run resumes with the tokenizer and head that it took from its pretrained model, even if this release would
+        read that model differently. ``saved`` is the checkpoint's ``hyper_parameters``.
+        """
+        asked, state = self.tokenizer, saved.get("tokenizer", {}).get("state")
+        is_inferred = (
+            asked.lowercase is None and not asked.user_dict and not asked.state and (self.pretrained or asked.path)
+        )
+        if state and is_inferred and state != spec.tokenizer.state():
+            tokenizer, same_splitter = Tokenizer.from_state(state, asked.pre_tokenize or None), state["pre_tokenize"]
+            if asked.pre_tokenize in (None, same_splitter or False) and tokenizer.vocab == spec.tokenizer.vocab:
+                spec = replace(spec, tokenizer=tokenizer)
+        saved_head: Config = {name: saved.get(name) for name in self.processor_type.head_settings}
+        if saved_head.get("labels") and set(map(str, saved_head["labels"])) <= set(map(str, spec.settings.labels)):
+            settings = replace(spec.settings, **saved_head)
+            if settings != spec.settings and self.pretrained and classifier_of(Pretrained(self.pretrained).stored):
+                spec = replace(spec, settings=settings)
+        return spec
+
+
+def _check_family(architecture: str, processor_type: type[Processor[Any]]) -> str:
+    if (family := family_of(architecture)) not in processor_type.families:
+        task = processor_type.record_type.task
+        fitting = [f"task={name}" for name, other in PROCESSORS.items() if family in other.families]
+        raise InputError(
+            f"task={task} cannot use {architecture}, which is {DESCRIPTIONS[family]}. For that model, set one of "
+            f"{', '.join(fitting)}; for this task, set model={processor_type.default_architecture}."
+        )
+    return architecture

@@ -1,0 +1,49 @@
+"""How each front end spells a setting. A message names one by its config key, in backticks: `data.max_length=64`."""
+
+import re
+from collections.abc import Callable
+
+Spelling = Callable[[str, str | None], str]  # a key and perhaps a value -> what the user would type
+
+_SETTING = re.compile(r"`((?:task|model|tokenizer|data|optim|trainer|checkpoint|decode)\.[\w.]+)(?:=([^`]*))?`")
+_PYTHON_VALUES = {"null": "None", "true": "True", "false": "False"}
+_FLAGS = {"data.eval_batch_size": "batch-size", "tokenizer.pre_tokenize": "pre-tokenize", "task._target_": "module"}
+_FLAGS |= {f"data.{name}": name for name in ("format", "encoding", "document")}
+_FLAGS |= {f"trainer.{name}": name for name in ("accelerator", "devices", "precision")}
+
+
+def reword(message: str, spelling: Spelling) -> str:
+    return _SETTING.sub(lambda match: spelling(match[1], match[2]), message)
+
+
+def as_override(key: str, value: str | None) -> str:
+    """For ``lit-s2s train``."""
+    return key if value is None else f"{key}={value}"
+
+
+def as_argument(key: str, value: str | None) -> str:
+    """For Python, where the keys of these groups are a constructor's own arguments and any other group is a dict."""
+    name, _, item = re.sub(r"^(task|model|data|trainer)\.", "", key).replace("_target_", "module").partition(".")
+    name = f"{name}[{item!r}]" if item else name
+    if value is None:
+        return name
+    return f"{name}={_PYTHON_VALUES.get(value, value if re.fullmatch('[-0-9.A-Z]+', value) else repr(value))}"
+
+
+def as_lightning_flag(key: str, value: str | None) -> str:
+    """For ``lit-s2s-lightning``."""
+    if key == "task._target_":
+        return "--model"
+    if not key.startswith(("data.", "trainer.", "model.")):
+        key = f"model.{key.removeprefix('task.')}"
+    return f"--{key}" if value is None else f"--{key} {value}"
+
+
+def as_flag(key: str, value: str | None) -> str:
+    """For the other commands. A setting with no flag there belongs to training."""
+    if key.startswith("data.fields."):
+        return f"--field {as_override(key.removeprefix('data.fields.'), value)}"
+    flag = key.removeprefix("decode.").replace("_", "-") if key.startswith("decode.") else _FLAGS.get(key)
+    if flag is None:
+        return as_override(key, value)
+    return f"--{flag}" if value is None else f"--{flag} {value}"
