@@ -90,7 +90,7 @@ def choose_device(machine: Machine, name: str | torch.device) -> torch.device:
     """One device, by torch's name for it. "auto" is the GPU if there is one."""
     try:
         device = torch.device((machine.gpu or "cpu") if name == "auto" else name)
-    except RuntimeError:
+    except (RuntimeError, TypeError):
         raise InputError(f"There is no device {name!r}. Choose from: auto, cpu, cuda, cuda:N, mps.") from None
     if device.type in ("cuda", "mps") and (device.type != machine.gpu or (device.index or 0) >= machine.gpu_count):
         raise InputError(f"torch {torch.__version__} finds no device {device} on this machine. Set device='auto'.")

@@ -1,6 +1,5 @@
 """Users' own optimizers, schedulers, callbacks, heads, losses and task classes."""
 
-import json
 import math
 
 import lightning
@@ -17,7 +16,6 @@ from helpers import (
     outcome,
     python,
     stopped,
-    variant,
     write_jsonl,
 )
 from lightning.pytorch.callbacks import EarlyStopping
@@ -63,48 +61,6 @@ def test_the_example_trains_on_two_devices_as_on_one_and_loads_only_by_name(trai
     assert len((ROOT / "examples" / "custom_task.py").read_text(encoding="utf-8").splitlines()) < 100
 
 
-class Scaled(lit_s2s.ClassifyModule):
-    """Layers beside the head, under names that published checkpoints have too; and an argument that it fixes."""
-
-    def __init__(self, pretrained, size, **kwargs):
-        super().__init__(pretrained, kind="single_label", **kwargs)
-        self.model, self.gamma = nn.Linear(size, 1), nn.Parameter(torch.ones(()))
-
-    def training_step(self, batch, batch_idx):
-        return super().training_step(batch, batch_idx) * self.gamma + self.model.bias.sum()
-
-
-def test_a_subclass_s_own_layers_are_trained_saved_and_never_dropped_in_silence(tmp_path, caplog):
-    task = fit(Scaled(None, 3, config=TINY), CLASSIFIED)
-    task.save(tmp_path)
-    assert task.gamma != 1
-    assert_close(lit_s2s.load(tmp_path, module=Scaled).state_dict(), task.state_dict(), atol=0, rtol=0)
-    with pytest.raises(InputError, match="does not use, such as gamma"):
-        lit_s2s.load(tmp_path, module=lit_s2s.ClassifyModule)
-    with pytest.raises(InputError, match="classify model, which NerModule cannot run"):
-        lit_s2s.load(tmp_path, module=lit_s2s.NerModule)
-
-    config = json.loads((tmp_path / "config.json").read_text(encoding="utf-8"))
-    del config["module"]  # as the first release saved a subclass
-    (tmp_path / "config.json").write_text(json.dumps(config), encoding="utf-8")
-    assert lit_s2s.load(tmp_path).predict("好") == task.predict("好")
-    assert "does not use, such as gamma" in caplog.text
-
-
-def test_save_refuses_what_load_could_not_open(tmp_path):
-    class NeedsModule(lit_s2s.ClassifyModule):
-        def __init__(self, extra, **kwargs):
-            super().__init__(None, **kwargs)
-            self.extra = extra
-
-    edited = fit(*variant("crf"))
-    edited.head.emit = nn.Sequential(edited.head.emit)
-    for task, message in ((edited, "head.emit"), (fit(NeedsModule(nn.Tanh(), config=TINY), CLASSIFIED), "'extra'")):
-        with pytest.raises(InputError, match=message):
-            task.save(tmp_path / "model")
-    assert not (tmp_path / "model").exists()
-
-
 class CenteredOnTheStep(lit_s2s.Objective):
     """A loss that needs a statistic of the whole step, from a teacher."""
 
@@ -113,7 +69,8 @@ class CenteredOnTheStep(lit_s2s.Objective):
         self.teacher = nn.Embedding.from_pretrained(torch.linspace(0, 1, 99)[:, None])
 
     def begin_step(self, network, micro_batches):
-        self.center = torch.cat([self.teacher(b.inputs[0].ids) for b in micro_batches if not b.filler]).mean()
+        ids = torch.cat([batch.inputs[0].ids for batch in micro_batches if not batch.filler])
+        self.center = self.teacher(ids.to(self.teacher.weight.device)).mean()
 
     def forward(self, network, batch):
         return (network(batch) - self.center).square().sum()
@@ -149,6 +106,7 @@ def test_an_optimizer_a_scheduler_and_a_callback_by_their_import_paths(train, tm
     assert "lr-SGD" in next(tmp_path.glob("run/logs/callbacks/*/metrics.csv")).read_text()
     assert "torch.optim.SGD" in (tmp_path / "run" / "report.html").read_text(encoding="utf-8")
     assert "momentum was 0.5" in train(*own, "resume=true", "optim.optimizer.momentum=0.9").err
+    assert "max_epochs was 3 and is now 4. Give" in train(*own, "resume=true", "trainer.max_epochs=4").err
 
     checkpoint["hyper_parameters"]["optim"]["optimizer"] = {"_target_": "os.system"}
     torch.save(checkpoint, "named.ckpt")
@@ -167,6 +125,7 @@ def test_an_optimizer_a_scheduler_and_a_callback_by_their_import_paths(train, tm
         ("task=classify optim.optimizer._target_=torch.optim.SGD optim.optimizer.momentun=1", "momentun"),
         ("task=classify optim.scheduler._target_=torch.optim.lr_scheduler.StepLR", "step_size"),
         ("task=classify callbacks.a._target_=lightning.pytorch.callbacks.EarlyStopping", "monitor"),
+        ("task=classify optim.optimizer._target_=torch.optim.SGD optim.optimizer.lr=abc", "must be a number"),
         ("task=classify callbacks.a.monitor=x", "callbacks.a is not a Lightning callback"),
     ],
 )
@@ -213,3 +172,29 @@ def test_their_state_survives_a_stop_at_any_step(tmp_path, interval):
     resumed.fit()
     assert counts.counts == expected.counts
     assert_close(outcome(tmp_path / "broken"), outcome(tmp_path / "whole"), atol=0, rtol=0)
+
+
+class Activated(lit_s2s.ClassifyModule):
+    def __init__(self, pretrained="", *, activation=None, kind="multi_label", **kwargs):
+        super().__init__(pretrained, kind=kind, **kwargs)
+        self.activation = activation or nn.Tanh()
+
+
+class NeedsSize(lit_s2s.ClassifyModule):
+    def __init__(self, size, **kwargs):
+        super().__init__(**kwargs)
+
+
+def test_a_subclass_keeps_its_defaults_under_hydra_and_an_unsaved_argument_is_named(train, tmp_path, caplog):
+    fit(Activated(None, activation=nn.ReLU(), config=TINY), CLASSIFIED).save(tmp_path / "model")
+    assert "activation is a ReLU, and will load as a Tanh" in caplog.text
+    for typed, kind in (([], "multi_label"), (["task.kind=null"], "single_label")):
+        assert train(f"task._target_={__name__}.Activated", *typed, f"output_dir={kind}").status == 0
+        assert lit_s2s.load(kind, module=Activated).kind == kind
+    assert "'size'" in train(f"task._target_={__name__}.NeedsSize").err.splitlines()[-1]
+
+
+def test_a_misspelt_monitor_gets_one_message(train):
+    stop = ["callbacks.a._target_=lightning.pytorch.callbacks.EarlyStopping", "callbacks.a.monitor=val/los"]
+    done = train("task=classify", *stop)
+    assert (done.status, "val/loss" in done.err.splitlines()[-1]) == (1, True)

@@ -85,7 +85,10 @@ def build_task(config: Config) -> "TaskModule":
     if missing := [key for key in shared if key not in parameters]:
         raise InputError(f"{cls.__name__} takes no {missing[0]}. Give its constructor **kwargs, and pass them on.")
     check_arguments({key: x for key, x in parameters.items() if key not in {*shared, "max_length"}}, own, "task")
-    return cls(**shared, **own)
+    try:
+        return cls(**shared, **own)
+    except TypeError as error:
+        raise InputError(f"{cls.__name__} cannot be built ({error}). Check its task.* settings.") from None
 
 
 def build_callbacks(config: Config) -> list[Any]:

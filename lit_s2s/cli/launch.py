@@ -145,6 +145,10 @@ def resolve(composed: DictConfig, overrides: list[str]) -> dict[str, Any]:
         if "model.pretrained" in typed and config["model"].get("pretrained"):
             demo = {name: section for name, section in demo.items() if name not in ("model", "optim")}
         _apply_defaults(config, demo, typed)
+    if "task._target_" in typed:  # the class may have defaults of its own
+        for name, default in _defaults(schema.TASK_SETTINGS[config["task"]["name"]]).get("task", {}).items():
+            if f"task.{name}" not in typed and config["task"].get(name, MISSING) == default:
+                del config["task"][name]
     if "trainer.max_steps" in typed and "trainer.max_epochs" not in typed:
         config["trainer"]["max_epochs"] = -1
     return config

@@ -1,12 +1,10 @@
 """From a batch to predictions: by search in tasks that generate, and by the head's own decoding in the others."""
 
 import zlib
-from collections.abc import Sequence
 from typing import Any, cast
 
 import torch
 
-from lit_s2s.decoding.scores import LogitsProcessor
 from lit_s2s.decoding.search import search
 from lit_s2s.errors import InputError
 from lit_s2s.nn.heads.language import LanguageHead
@@ -14,26 +12,19 @@ from lit_s2s.nn.network import Batch, Network
 from lit_s2s.processing.base import Prediction, Processor, Tokens
 
 
-def predict_batch(
-    network: Network,
-    processor: Processor[Any],
-    batch: Batch,
-    logits_processors: Sequence[LogitsProcessor] = (),
-    scores: Any = None,
-) -> list[Prediction]:
+def predict_batch(network: Network, processor: Processor[Any], batch: Batch, scores: Any = None) -> list[Prediction]:
     """Each prediction includes its record's unused fields. ``scores`` are the head's, if the caller has them."""
+    processor = batch.processor or processor
     if processor.generation():
-        outputs = generate(cast(LanguageHead, network.head), processor, batch, logits_processors)
-    elif logits_processors:
+        outputs = generate(cast(LanguageHead, network.head), processor, batch)
+    elif batch.logits_processors:
         raise InputError(f"A {processor.spec.task} model generates no text. Leave out logits_processors.")
     else:
         outputs = network.head.decode(network(batch) if scores is None else scores, batch)
     return [e.record.extra | processor.prediction(e, x) for e, x in zip(batch.examples, outputs, strict=True)]
 
 
-def generate(
-    head: LanguageHead, processor: Any, batch: Batch, logits_processors: Sequence[LogitsProcessor] = ()
-) -> list[list[list[int]]]:
+def generate(head: LanguageHead, processor: Any, batch: Batch) -> list[list[list[int]]]:
     """Each example's results as token ids, best first."""
     (settings, max_length, special_ids), tokenizer = processor.generation(), processor.tokenizer
     inputs = (example.inputs[0] for example in batch.examples)
@@ -43,8 +34,6 @@ def generate(
     if tokenizer.unk_id is not None and tokenizer.is_lossy_wordpiece:  # an [UNK] takes its spelling from the source
         banned[:, tokenizer.unk_id] = torch.tensor([tokenizer.unk_id not in prompt.ids for prompt in prompts])
     seeds = [zlib.crc32(repr((settings.seed, prompt.ids)).encode()) for prompt in prompts]
-    decoder = head.decoder(prompts, banned)
-    found = search(
-        decoder, settings, end=tokenizer.eos_id, max_length=max_length, seeds=seeds, processors=logits_processors
-    )
+    decoder, end = head.decoder(prompts, banned), tokenizer.eos_id
+    found = search(decoder, settings, end=end, max_length=max_length, seeds=seeds, processors=batch.logits_processors)
     return [[hypothesis.ids for hypothesis in hypotheses] or [[]] for hypotheses in found]

@@ -1,10 +1,9 @@
 """Accuracy and F1 of classes; correlation of values."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torchmetrics.classification import MulticlassConfusionMatrix
 from torchmetrics.functional import pearson_corrcoef, spearman_corrcoef
@@ -35,20 +34,30 @@ class ClassifyEvaluator(Evaluator):
         self.values: list[tuple[float, float]] = []  # predicted and gold; a rank correlation needs all of them
 
     def update_metrics(self, head: Any, batch: Batch, scores: Any, predictions: list[Any]) -> Iterator[ErrorExample]:
-        severity = head.record_losses(scores, targets := batch.targets)
+        outputs, golds = head.decode(scores, batch), [example.target for example in batch.examples]
         if self.kind == "regression":
-            self.values += zip(scores[:, 0].tolist(), targets.tolist(), strict=True)
+            self.values += [(output[0], gold) for output, gold in zip(outputs, golds, strict=True)]
         else:
-            chosen = F.pad(head.chosen(scores), (0, 1))
-            self.classes.update(chosen, targets.long())
-            severity = torch.where((chosen != targets).any(1), 1 + severity, 0)
-        if self.confusion is not None:
-            self.confusion.update(scores.argmax(1), targets.argmax(1))
-        for record, prediction, value in zip(batch.records, predictions, severity.tolist(), strict=True):
+            predicted, targets = (self._one_hot(rows) for rows in (outputs, golds))
+            self.classes.update(predicted, targets)
+            if self.confusion is not None:
+                self.confusion.update(predicted.argmax(1), targets.argmax(1))
+        for record, prediction, output, gold in zip(batch.records, predictions, outputs, golds, strict=True):
+            if self.kind == "regression":
+                severity = abs(output[0] - gold)
+            else:  # a wrong label counts for more, the surer the model is of it
+                severity = sum(1 + output.get(label, 0) for label in output.keys() ^ set(gold))
             lines = dict(zip(("Text", "Pair"), map(plain, record.inputs), strict=False))
             lines["Gold"] = [TextSegment(label_text(record.label))]
             lines["Predicted"] = [TextSegment(label_text(prediction["label"]), "wrong")]
-            yield ErrorExample(value, str(record.place), f"score {label_text(prediction['score'])}", lines)
+            yield ErrorExample(severity, str(record.place), f"score {label_text(prediction['score'])}", lines)
+
+    def _one_hot(self, rows: Sequence[Collection[int]]) -> Tensor:
+        """``[records, labels + 1]``; the last column is for labels that the model does not have."""
+        table = torch.zeros(len(rows), len(self.classes.labels), dtype=torch.long)
+        for row, labels in zip(table.numpy(), rows, strict=True):
+            row[list(labels)] = 1
+        return table.to(self.count.device)
 
     def compute_metrics(self, result: Evaluation) -> dict[str, Tensor]:
         if self.kind == "regression":

@@ -1,6 +1,8 @@
 """``Predictor``: a trained model for inference alone."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, Self
 
 import torch
@@ -13,7 +15,7 @@ from lit_s2s.decoding.predict import predict_batch
 from lit_s2s.decoding.scores import LogitsProcessor
 from lit_s2s.errors import InputError, Notices, Place
 from lit_s2s.nn.heads import HEADS
-from lit_s2s.nn.network import Network
+from lit_s2s.nn.network import Batch, Network
 from lit_s2s.processing.base import Example, Inputs, Prediction, Processor, Tokens
 from lit_s2s.schema import DataSettings, ModelName
 from lit_s2s.storage.saved import SavedModel, open_model
@@ -21,6 +23,7 @@ from lit_s2s.tokenization.words import Splitter
 from lit_s2s.validation import import_target
 
 Pooling = Literal["mean", "cls"] | None
+PredictStep = Callable[[Batch], list[Prediction]]
 BATCH_SIZE = DataSettings.eval_batch_size
 
 
@@ -42,6 +45,7 @@ class Predictor:
             saved.check_built_in()
             spec, self.network = saved.builder.build(HEADS[saved.builder.task])
             self.processor = saved.builder.processor_type(spec)
+            self._predict_step: PredictStep = partial(predict_batch, self.network, self.processor)
             saved.load_into(self.network.parts)
         else:
             if not hasattr(cls := import_target(module, "task._target_"), "from_saved"):
@@ -49,14 +53,15 @@ class Predictor:
             task = cls.from_saved(saved)
             task.configure_model()
             saved.load_into(task)
-            self.processor, self.network = task.processor, task.network
+            self.processor, self.network, self._predict_step = task.processor, task.network, task.predict_step
         self.network.parts.to(device, hardware.weight_dtype(self.precision)).eval()
 
     @classmethod
-    def of(cls, processor: Processor[Any], network: Network, precision: str) -> Self:
+    def of(cls, processor: Processor[Any], network: Network, precision: str, predict_step: PredictStep) -> Self:
         """Over a network that is already built and placed."""
         predictor = cls.__new__(cls)
         predictor.processor, predictor.network, predictor.precision = processor, network.for_inference(), precision
+        predictor._predict_step = predict_step
         return predictor
 
     @property
@@ -72,21 +77,19 @@ class Predictor:
         **decode: Any,
     ) -> list[Prediction]:
         """One dict for each text or record, in order. Keywords replace the ``decode`` settings for this call."""
-        predictor = self.of(self.processor.with_decode(decode), self.network, self.precision) if decode else self
-        reader = Reader(self.processor.record_type)
+        processor, reader = self.processor.with_decode(decode), Reader(self.processor.record_type)
         records = reader.parse([inputs] if isinstance(inputs, str | dict) else inputs, labelled=False)
-        examples = predictor.processor.examples(records, reader.notices)
+        examples = processor.examples(records, reader.notices)
         reader.notices.report()
+        options = {"processor": processor, "logits_processors": logits_processors}
         batches = batch_slices([example.tokens for example in examples], batch_size)
-        return [row for batch in batches for row in predictor.predict_examples(examples[batch], logits_processors)]
+        return [row for batch in batches for row in self.predict_examples(examples[batch], **options)]
 
-    def predict_examples(
-        self, examples: Sequence[Example], logits_processors: Sequence[LogitsProcessor] = ()
-    ) -> list[Prediction]:
-        """One batch."""
-        batch = self.network.collate(examples).to(self.device)
+    def predict_examples(self, examples: Sequence[Example], **options: Any) -> list[Prediction]:
+        """One batch. The options are fields of ``Batch``."""
+        batch = replace(self.network.collate(examples).to(self.device), **options)
         with torch.no_grad(), hardware.autocast(self.device, self.precision):
-            return predict_batch(self.network, self.processor, batch, logits_processors)
+            return self._predict_step(batch)
 
     def embed(
         self, texts: str | Sequence[str], *, pooling: Pooling = "mean", batch_size: int = BATCH_SIZE

@@ -63,7 +63,9 @@ _NO_HEAD = "The head of this task has no counterpart there, so only the encoder 
 
 
 def export_head(task: TaskModule) -> ExportHead | None:
-    if (head := task.network.head.for_export()) is None and not _predicts_tokens(task):
+    own = task.network.head  # an inherited ``for_export`` knows nothing of a ``forward`` that a subclass has overridden
+    defining = next(vars(cls) for cls in type(own).__mro__ if {"forward", "for_export"} & vars(cls).keys())
+    if (head := own.for_export() if "for_export" in defining else None) is None and not _predicts_tokens(task):
         log.warning(_NO_HEAD)
     return head
 

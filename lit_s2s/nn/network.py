@@ -14,7 +14,7 @@ from lit_s2s.data.batching import MAX_BATCH_TOKENS, batch_slices
 from lit_s2s.nn.crf import CRF
 from lit_s2s.nn.kernels import dropout
 from lit_s2s.nn.packing import Movable, Packed, Ragged
-from lit_s2s.processing.base import Example, Tokens
+from lit_s2s.processing.base import Example, Processor, Tokens
 from lit_s2s.schema import OptimSettings
 
 ParamGroup = tuple[Iterable[nn.Parameter], float]  # with their learning rate
@@ -32,6 +32,9 @@ class Batch(Movable):
     seed: int | None = None  # for dropout
     filler: bool = False  # it only keeps an idle rank in sync, and has no weight
     micro_batches: tuple["Batch", ...] = ()  # in a step's first micro-batch: all of this rank's, on the CPU
+    # The options of one call to ``predict``.
+    processor: Processor[Any] | None = None  # one with that call's ``decode`` settings
+    logits_processors: Sequence[Callable[[Tensor, Tensor], Tensor]] = ()
 
     @property
     def records(self) -> list[Any]:
@@ -156,7 +159,7 @@ class Network:
         """This network if it is in eval mode. Otherwise a copy in eval mode that shares its tensors."""
         if not any(module.training for part in self.parts.values() for module in part.modules()):
             return self
-        shared: dict[int, Any] = {id(x): x for x in (*self.parts.parameters(), *self.parts.buffers())}
-        view = copy.deepcopy(self, shared)
+        plain = (x for module in self.parts.modules() for x in vars(module).values() if isinstance(x, Tensor))
+        view = copy.deepcopy(self, {id(x): x for x in (*self.parts.parameters(), *self.parts.buffers(), *plain)})
         view.parts.eval()
         return view

@@ -27,7 +27,11 @@ class Movable:
                 value = value.pin_memory()  # a copy from pageable memory can block all the same
             if isinstance(value, Tensor | Movable):
                 return value.to(device, non_blocking=non_blocking)
-            return [move(item) for item in value] if isinstance(value, list) else value
+            if isinstance(value, dict):
+                return {name: move(item) for name, item in value.items()}
+            if isinstance(value, list) or (isinstance(value, tuple) and any(map(torch.is_tensor, value))):
+                return getattr(value, "_make", type(value))(map(move, value))  # a named tuple has _make
+            return value
 
         return replace(self, **{field.name: move(getattr(self, field.name)) for field in fields(self)})
 

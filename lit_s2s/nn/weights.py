@@ -71,28 +71,28 @@ class Weights:
         name = "lm_head.words.weight"
         return name in self and not torch.equal(self[name], self["backbone.embeddings.words.weight"])
 
-    def fits(self, module: nn.Module, prefix: str) -> bool:
-        return all(
-            name in self and self[name].shape == x.shape for name, x in unique_state(module, f"{prefix}.").items()
-        )
+    def unfit(self, module: nn.Module, prefix: str) -> list[str]:
+        """The tensors of ``module`` that this checkpoint lacks, or has in another shape."""
+        state = unique_state(module, f"{prefix}.").items()
+        return [name for name, x in state if name not in self or not _fits(name, self[name], x)]
 
     @torch.no_grad()
-    def load_into(self, module: nn.Module, prefix: str = "") -> None:
+    def load_into(self, module: nn.Module, prefix: str = "", skip: Sequence[str] = ()) -> None:
         """Set every tensor of ``module``, which is a whole task or its part with the name ``prefix``."""
         for name, target in unique_state(module, f"{prefix}." if prefix else "").items():
+            if name in skip:
+                continue
             if name == "lm_head.words.weight" and name not in self:  # a tied head that the user unties
                 name = "backbone.embeddings.words.weight"
             tensor = self[name].to(target.dtype)
-            if _GROWING.search(name) and tensor.shape[1:] == target.shape[1:]:
-                tensor = _resize(name, tensor, len(target))
-            if tensor.shape != target.shape:
+            if not _fits(name, tensor, target):
                 raise InputError(
                     f"{self._origins(name)[0]} gives shape {list(tensor.shape)} where the settings need "
                     f"{list(target.shape)}. Leave `model.config` at the checkpoint's sizes, or start from scratch "
                     "with `model.pretrained=null`.",
                     self.file,
                 )
-            target.copy_(tensor)
+            target.copy_(tensor if tensor.shape == target.shape else _resize(name, tensor, len(target)))
 
     def _origins(self, name: str) -> list[str]:
         return [name] if self._is_ours else published_names(name)
@@ -134,6 +134,11 @@ def mix_rows(table: Tensor, origins: Sequence[Sequence[int]]) -> Tensor:
 def _normalize(name: str) -> str:
     name = re.sub(r"^((module|model|bert|nezha|roformer)\.)+", "", name)
     return re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", name))
+
+
+def _fits(name: str, tensor: Tensor, target: Tensor) -> bool:
+    first = 1 if _GROWING.search(name) else 0
+    return tensor.shape[first:] == target.shape[first:]
 
 
 def _resize(name: str, table: Tensor, rows: int) -> Tensor:

@@ -3,7 +3,6 @@
 import inspect
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,7 +13,7 @@ from torch.optim.lr_scheduler import LambdaLR
 from lit_s2s.errors import InputError
 from lit_s2s.nn.network import Network, ParamGroup
 from lit_s2s.schema import OptimSettings
-from lit_s2s.validation import import_target
+from lit_s2s.validation import build, import_target
 
 _STEP_COUNTS = ("total_steps", "T_max", "num_training_steps")  # what schedulers call the length of a run
 
@@ -33,7 +32,8 @@ def freeze(stages: Sequence[Sequence[nn.Parameter]], layers: int | None) -> None
 def build_optimizer(task: nn.Module, network: Network, settings: OptimSettings, *, fused: bool) -> Optimizer:
     """Checkpoints store the optimizer's state by position, so the order of the groups must never change."""
     custom = settings.optimizer or {}
-    settings = replace(settings, **{name: custom[name] for name in ("lr", "weight_decay") if name in custom})
+    rates = {name: custom[name] for name in ("lr", "weight_decay") if name in custom}
+    settings = build(OptimSettings, vars(settings) | rates, "optim")
     layers, known = network.backbone.parameters_by_depth(), set(network.parts.parameters())
     parts: list[ParamGroup] = [(x, settings.lr * settings.layer_decay**n) for n, x in enumerate(reversed(layers))]
     parts += network.head.param_groups(settings)
@@ -66,6 +66,12 @@ def build_scheduler(optimizer: Optimizer, settings: OptimSettings, steps: float)
         return LambdaLR(optimizer, partial(_factor, "constant", int(settings.warmup), 0))
     warmup = int(settings.warmup if settings.warmup >= 1 else settings.warmup * steps)
     return LambdaLR(optimizer, partial(_factor, settings.schedule, warmup, int(steps)))
+
+
+def plans_for_run_length(scheduler: Mapping[str, Any]) -> bool:
+    """Whether a user's scheduler is told the length of the run, which it then keeps in its state."""
+    parameters = inspect.signature(import_target(scheduler.get("_target_"), "optim.scheduler._target_")).parameters
+    return any(name in parameters and name not in scheduler for name in _STEP_COUNTS)
 
 
 def _instantiate(config: Mapping[str, Any], key: str, first: Any, defaults: Mapping[str, Any]) -> Any:

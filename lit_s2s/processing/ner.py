@@ -65,7 +65,7 @@ class NerProcessor(SpanProcessor[NerSettings]):
 
     def prediction(self, example: Example, output: list[Span]) -> Prediction:
         text, units, labels = example.record.text, example.units, self.settings.labels
-        found = {(units[span.start].start, units[span.end - 1].end, labels[span.label]): span.score for span in output}
+        found = {(units[start].start, units[end - 1].end, labels[label]): score for start, end, label, score in output}
         entities = [
             {"start": start, "end": end, "label": label, "text": text[start:end], "score": round(score, 4)}
             for (start, end, label), score in found.items()

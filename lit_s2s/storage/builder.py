@@ -106,16 +106,21 @@ class ModelBuilder:
                 raise InputError("The labels come from the training data. Use a TextDataModule, or set `task.labels`.")
             spec = ModelSpec(self.task, backbone.architecture, backbone.saved_config(), tokenizer, settings)
             head: Any = build_head(spec, backbone)
+        if not self.processor_type.head_settings and not hasattr(head, "output_layer"):
+            raise InputError(f"A {self.task} head must predict tokens. Adjust the one that super().build_head returns.")
         if source and reuses_head and list(head.parameters()):
             if not source.is_ours and getattr(settings, "scale", None):
                 standardize_output(source.weights.tensors, *settings.scale)
             is_same_class = subclass == source.stored.get("module", {}).get("name")
+            unfit = [] if is_same_class else source.weights.unfit(head, head.prefix)
             if head.prefix == "lm_head" and "lm_head.transform.weight" not in source.weights:
                 log.warning("%s has no language-model head, so that part starts from scratch.", source.name)
-            elif is_same_class or head.prefix == "lm_head" or source.weights.fits(head, head.prefix):
-                source.weights.load_into(head, head.prefix)
-            else:
+            elif unfit and head.prefix == "head":
                 log.warning(_NEW_HEAD)
+            else:
+                source.weights.load_into(head, head.prefix, skip=unfit)
+                if unfit:
+                    log.warning("%s has no %s, so that part starts from scratch.", source.name, ", ".join(unfit))
         return spec, Network(backbone, head)
 
     def _with_pretrained_head(self, settings: Any, source: Pretrained | None) -> tuple[Any, bool]:

@@ -66,7 +66,8 @@ class TaskModule(LightningModule):
         model = {name: value for name, value in arguments.items() if name != "self" and not name.startswith("_")}
         self.optim = build(OptimSettings, model.pop("optim") or {}, "optim")
         self.activation_checkpointing = model.pop("activation_checkpointing")
-        self.builder = ModelBuilder.from_arguments(self.processor_type, **model)
+        saved_builder = vars(self).pop("builder", None)  # ``from_saved`` sets it before this constructor runs
+        self.builder: ModelBuilder = saved_builder or ModelBuilder.from_arguments(self.processor_type, **model)
         self.task_class, self.subclass_arguments = type(self), dict[str, Any]()  # FSDP changes ``type(self)``
         self.train_loss, self.evaluation = MeanLoss(), Evaluation()
         self.is_built, self._precision = False, "32-true"  # the precision of calls outside a Trainer
@@ -196,7 +197,7 @@ class TaskModule(LightningModule):
                 "lit_s2s.load(FOLDER), or use trainer.predict."
             )
         self.configure_model()
-        return Predictor.of(self.processor, self.network, self._precision)
+        return Predictor.of(self.processor, self.network, self._precision, self.predict_step)
 
     # Training.
 
@@ -259,9 +260,7 @@ class TaskModule(LightningModule):
             torch.manual_seed(batch.seed)
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        if (
-            batch.micro_batches or batch.loss_weight is None
-        ):  # with another loader than ours, each batch counts as a step
+        if batch.micro_batches or batch.loss_weight is None:  # each batch of another loader counts as a step
             self.objective().begin_step(self.network, batch.micro_batches or [batch])
         loss = self.objective()(self.network, batch)
         self.train_loss.update(*((0.0, 0) if batch.filler else (loss.detach(), batch.count)))
@@ -286,7 +285,7 @@ class TaskModule(LightningModule):
         self.validation_step(batch, batch_idx)
 
     def predict_step(self, batch: Batch) -> list[Prediction]:
-        return [] if batch.filler else predict_batch(self.network, self.processor, batch)
+        return [] if batch.filler else predict_batch(self.network.for_inference(), self.processor, batch)
 
     def on_validation_epoch_end(self) -> None:
         self._finish_evaluation("val")
@@ -307,7 +306,7 @@ class TaskModule(LightningModule):
         scores = self.evaluation.scores
         self._log_synced({f"{split}/{name}": torch.tensor(float(x), device=self.device) for name, x in scores.items()})
         is_fitting = self.trainer.state.fn == "fit" and not self.trainer.sanity_checking
-        if is_fitting and isinstance(scheduler := self.lr_schedulers(), ReduceLROnPlateau):
+        if is_fitting and self.optim.scheduler and isinstance(scheduler := self.lr_schedulers(), ReduceLROnPlateau):
             scheduler.step(scores["loss" if scheduler.mode == "min" else self.evaluator.metric_names[0]])
 
     def _log_synced(self, values: dict[str, Tensor]) -> None:
@@ -340,7 +339,6 @@ class TaskModule(LightningModule):
         if saved.builder.task != cls.processor_type.record_type.task:
             raise InputError(f"it is a {saved.builder.task} model, which {cls.__name__} cannot run.", saved.name)
         task = saving.construct(cls, saved)
-        task.builder = replace(saved.builder, processor_type=cls.processor_type)
         task.optim = task.optim if saved.optim is None else build(OptimSettings, saved.optim, "optim")
         return task.eval()
 

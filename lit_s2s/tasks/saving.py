@@ -3,14 +3,16 @@
 import functools
 import inspect
 import json
+import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from lit_s2s.errors import InputError
+from lit_s2s.errors import InputError, log
 from lit_s2s.schema import Config
 from lit_s2s.storage.saved import SavedModel
 from lit_s2s.validation import constructor_parameters
@@ -33,24 +35,27 @@ def recording_arguments(init: Callable[..., None]) -> Callable[..., None]:
         for name in constructor_parameters(type(self)):
             if name in given and name not in _NEVER_SAVED:
                 with suppress(TypeError):
-                    self.subclass_arguments[name] = json.loads(json.dumps(given[name]))
+                    self.subclass_arguments[name] = json.loads(json.dumps(given[name], default=os.fspath))
 
     return record
 
 
-def construct(cls: type, saved: SavedModel) -> Any:
-    """Repeat the constructor call that made a saved model."""
+def construct(cls: Any, saved: SavedModel) -> Any:
+    """Repeat the constructor call that made a saved model. Whatever it passes on, it gets the saved model's builder."""
     given, arguments = saved.subclass.get("arguments", {}), {}
     for name, parameter in constructor_parameters(cls).items():
         if name in given and name not in _NEVER_SAVED:
             arguments[name] = given[name]
-        elif name == "pretrained" or (name in _NEVER_SAVED and parameter.default is parameter.empty):
+        elif name in _NEVER_SAVED and parameter.default is parameter.empty:
             arguments[name] = None
+    task = cls.__new__(cls)
+    vars(task)["builder"] = replace(saved.builder, processor_type=cls.processor_type)
     try:
-        return cls(**arguments)
+        task.__init__(**arguments)
     except TypeError as error:
         remedy = "Each of its arguments needs a default, or a plain value that can be saved."
         raise InputError(f"{cls.__name__} cannot be built from a saved model ({error}). {remedy}") from None
+    return task
 
 
 def class_info(task: Any) -> Config:
@@ -81,6 +86,13 @@ def check_rebuilds(task: Any) -> None:
             f"{difference[0]} was added, removed or resized after construction, so the saved model would not load. "
             "Make such changes in a subclass, in build_head or __init__, from arguments that are plain values."
         )
+    own = dict(task.named_modules())
+    for name, layer in twin.named_modules():
+        if name in own and not isinstance(own[name], type(layer)):
+            log.warning(
+                "%s is a %s, and will load as a %s, because only plain constructor arguments are saved.",
+                *(name, type(own[name]).__name__, type(layer).__name__),
+            )
 
 
 def check_same_model(task: Any, checkpoint: Mapping[str, Any]) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lit_s2s.errors import InputError, log
+from lit_s2s.optim.optimizer import plans_for_run_length
 from lit_s2s.schema import GROUPS
 from lit_s2s.validation import flatten
 
@@ -22,7 +23,9 @@ def compare_settings(before: Mapping[str, Any], now: Mapping[str, Any], checkpoi
         for key in old | new
         if old.get(key) != new.get(key) and key not in ("output_dir", "resume")
     }
-    if refused := [change for key, change in changes.items() if not _is_resumable(key)]:
+    scheduler = now["optim"].get("scheduler")
+    fixed = ("trainer.max_epochs", "trainer.max_steps") if scheduler and plans_for_run_length(scheduler) else ()
+    if refused := [change for key, change in changes.items() if key in fixed or not _is_resumable(key)]:
         raise InputError(f"{'; '.join(refused)}. Give the settings that the run began with, {_REMEDY}", checkpoint)
     if changes:
         log.warning("%s.", "; ".join(changes.values()))

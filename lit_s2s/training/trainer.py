@@ -110,6 +110,8 @@ def supervising(trainer: Any) -> Iterator[None]:
                 f"Rank {trainer.global_rank} has lost another rank. If that one gave no reason, it was killed, "
                 "perhaps for lack of memory. A run continues from its last checkpoint with resume=true."
             ) from None
+        if str(error).startswith("Early stopping conditioned on metric"):
+            raise InputError(str(error)) from None
         raise
     finally:
         for process in compat.launched_ranks(trainer):

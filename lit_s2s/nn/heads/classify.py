@@ -47,24 +47,17 @@ class ClassifyHead(nn.Sequential, Head):
         return targets
 
     def loss(self, scores: Tensor, batch: Batch) -> Tensor:
-        return self.record_losses(scores, batch.targets).sum()
-
-    def record_losses(self, scores: Tensor, targets: Tensor) -> Tensor:
         if self.kind == "regression":
-            return ((scores[:, 0] - targets) / self.deviation).square()
-        if self.kind == "multi_label":
-            return F.binary_cross_entropy_with_logits(scores, targets[:, :-1].to(scores), reduction="none").sum(1)
-        return F.cross_entropy(scores, targets[:, :-1].to(scores), reduction="none")
-
-    def chosen(self, scores: Tensor) -> Tensor:
-        """``[records, labels]``: 1 for each label that is predicted."""
-        return (scores > 0).long() if self.kind == "multi_label" else F.one_hot(scores.argmax(1), len(self.labels))
+            return ((scores[:, 0] - batch.targets) / self.deviation).square().sum()
+        measure = F.binary_cross_entropy_with_logits if self.kind == "multi_label" else F.cross_entropy
+        return measure(scores, batch.targets[:, :-1].to(scores), reduction="sum")
 
     def decode(self, scores: Tensor, batch: Batch) -> list[dict[int, float]]:
         """For each record, the predicted class ids with their probabilities; or 0 with the value."""
-        values = {"single_label": scores.softmax(1), "multi_label": scores.sigmoid()}.get(self.kind, scores)
-        rows = zip(self.chosen(scores).cpu(), values.tolist(), strict=True)
-        return [{number: row[number] for number in chosen.nonzero()[:, 0].tolist()} for chosen, row in rows]
+        if self.kind == "multi_label":
+            return [{label: p for label, p in enumerate(row) if p > 0.5} for row in scores.sigmoid().tolist()]
+        values, labels = (scores.softmax(1) if self.kind == "single_label" else scores).max(1)
+        return [{label: value} for label, value in zip(labels.tolist(), values.tolist(), strict=True)]
 
     def logits(self, scores: Tensor, batch: Batch) -> Tensor:
         return scores

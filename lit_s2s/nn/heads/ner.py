@@ -65,7 +65,8 @@ class TagHead(nn.Module, Head):
 
     def param_groups(self, optim: OptimSettings) -> list[ParamGroup]:
         ((_, lr),) = super().param_groups(optim)
-        return [(x.parameters(), self.settings.crf_lr if x is self.crf else lr) for x in self.children()]
+        groups = [(x.parameters(), self.settings.crf_lr if x is self.crf else lr) for x in self.children()]
+        return [*groups, (self.parameters(recurse=False), lr)]
 
     def for_export(self) -> ExportHead:
         layers = self.emit if isinstance(self.emit, nn.Sequential) else nn.Sequential(self.emit)

@@ -45,7 +45,7 @@ class History(StepCallback):
 
     def on_train_start(self, trainer: Trainer, task: LightningModule) -> None:
         super().on_train_start(trainer, task)
-        self._began = time.perf_counter()
+        self.step, self._began = trainer.global_step, time.perf_counter()
 
     def on_train_batch_end(self, trainer: Trainer, task: LightningModule, outputs: Any, batch: Any, index: int) -> None:
         self._tokens += batch.step_tokens / trainer.accumulate_grad_batches
