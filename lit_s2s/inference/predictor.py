@@ -45,7 +45,7 @@ class Predictor:
             saved.check_built_in()
             spec, self.network = saved.builder.build(HEADS[saved.builder.task])
             self.processor = saved.builder.processor_type(spec)
-            self._predict_step: PredictStep = partial(predict_batch, self.network, self.processor)
+            self.predict_step: PredictStep = partial(predict_batch, self.network, self.processor)
             saved.load_into(self.network.parts)
         else:
             if not hasattr(cls := import_target(module, "task._target_"), "from_saved"):
@@ -53,7 +53,7 @@ class Predictor:
             task = cls.from_saved(saved)
             task.configure_model()
             saved.load_into(task)
-            self.processor, self.network, self._predict_step = task.processor, task.network, task.predict_step
+            self.processor, self.network, self.predict_step = task.processor, task.network, task.predict_step
         self.network.parts.to(device, hardware.weight_dtype(self.precision)).eval()
 
     @classmethod
@@ -61,7 +61,7 @@ class Predictor:
         """Over a network that is already built and placed."""
         predictor = cls.__new__(cls)
         predictor.processor, predictor.network, predictor.precision = processor, network.for_inference(), precision
-        predictor._predict_step = predict_step
+        predictor.predict_step = predict_step
         return predictor
 
     @property
@@ -89,7 +89,7 @@ class Predictor:
         """One batch. The options are fields of ``Batch``."""
         batch = replace(self.network.collate(examples).to(self.device), **options)
         with torch.no_grad(), hardware.autocast(self.device, self.precision):
-            return self._predict_step(batch)
+            return self.predict_step(batch)
 
     def embed(
         self, texts: str | Sequence[str], *, pooling: Pooling = "mean", batch_size: int = BATCH_SIZE
