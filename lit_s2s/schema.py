@@ -72,6 +72,7 @@ class OptimSettings(Settings):
     layer_decay: float = setting(1.0, 0, 1)  # each layer's learning rate is this share of the next layer's
     freeze_layers: int | None = setting(None, 0)  # 0 freezes the embeddings; n also freezes the lowest n layers
     fgm: float = setting(0.0, 0)  # the norm of each sequence's adversarial perturbation
+    rdrop: float = setting(0.0, 0)  # the weight of the divergence between two passes with different dropout
     ema: float = setting(0.0, 0, 1)  # the decay of a moving average of the weights
     optimizer: Config | None = None  # a ``_target_`` with its arguments, in place of AdamW
     scheduler: Config | None = None  # the same, in place of ``warmup`` and ``schedule``

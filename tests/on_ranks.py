@@ -38,7 +38,9 @@ def run(devices, folder, base):
     assert (folder / "together" / "config.json").exists()
 
     for name in ("unilm-nezha", "crf", "seq2seq-t5"):
-        task, records = variant(name, optim={"fgm": 0.5, "ema": 0.9, "layer_decay": 0.8, "freeze_layers": 0})
+        task, records = variant(
+            name, optim={"fgm": 0.5, "rdrop": 1.0, "ema": 0.9, "layer_decay": 0.8, "freeze_layers": 0}
+        )
         results[f"{name} with every option"] = train(task, records, records, accumulate_grad_batches=2)
 
     for name in VARIANTS if devices < 3 else ():

@@ -19,6 +19,7 @@ from helpers import (
     write_jsonl,
 )
 from lightning.pytorch.plugins import MixedPrecision
+from torch.distributions import Bernoulli, Categorical, Normal, kl_divergence
 from torch.testing import assert_close
 from torch.utils.data import DataLoader
 
@@ -39,6 +40,33 @@ def test_accumulation_changes_no_gradient(name, optim):
     whole = gradients(name, optim)
     assert len(whole) >= 2  # of seven records the second step has one, and most of its micro-batches are fillers
     assert_close(gradients(name, optim, accumulate_grad_batches=4), whole, atol=2e-5, rtol=1e-3)
+
+
+def test_rdrop_adds_the_two_kl_divergences_of_torch_distributions(name, monkeypatch):
+    monkeypatch.setattr("lit_s2s.nn.lm_loss._CHUNK_LOGITS", 1)
+    monkeypatch.setattr("lit_s2s.nn.lm_loss._MIN_ROWS", 3)
+    task, records = variant(name, dropout=0.2, optim={"rdrop": 4.0})
+    batch, network = fit(task, records, max_epochs=0).train().collate(records), task.network
+
+    def distributions(scores):
+        if hasattr(network.head, "output_layer"):
+            return [Categorical(logits=network.head.output_layer().logits(scores))]
+        if name.startswith("regression"):
+            return [Normal(scores, task.scale[1])]
+        if name in ("pointer", "relation", "multi-label-nezha"):
+            return [Bernoulli(logits=x[x > -1e8]) for x in (scores if name == "relation" else [scores])]
+        return [Categorical(logits=scores)]
+
+    torch.manual_seed(1)
+    first, second = network(batch), network(batch)
+    pairs = zip(distributions(first), distributions(second), strict=True)
+    divergence = sum((kl_divergence(p, q) + kl_divergence(q, p)).sum() for p, q in pairs)
+    expected = (network.head.loss(first, batch) + network.head.loss(second, batch)) / 2 + divergence
+    torch.manual_seed(1)
+    loss, weights = task.objective()(network, batch), task.backbone.parameters_by_depth()[-1]
+    assert divergence > 0
+    assert_close(loss, expected)
+    assert_close(torch.autograd.grad(loss, weights), torch.autograd.grad(expected, weights), atol=1e-3, rtol=1e-3)
 
 
 def test_activation_checkpointing_changes_no_gradient(name):
@@ -183,7 +211,7 @@ def test_inference_in_every_precision(name, cli):
 
 def test_a_training_step_waits_for_no_device_and_makes_no_tensor_on_another(name):
     """A meta tensor has no values to wait for, and refuses to mix with tensors of the CPU."""
-    task, records = variant(name, dropout=0.2, optim={"fgm": 0.5})
+    task, records = variant(name, dropout=0.2, optim={"fgm": 0.5, "rdrop": 1.0})
     batch = fit(task, records, max_epochs=0).collate(records).to("meta")
     task.to("meta").training_step(batch, 0).backward()
     assert all(parameter.grad.is_meta for parameter in task.backbone.parameters_by_depth()[-1])

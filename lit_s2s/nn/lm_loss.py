@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.utils.checkpoint import checkpoint
 
+from lit_s2s.nn.divergence import softmax_divergence
 from lit_s2s.nn.kernels import linear
 
 _CHUNK_LOGITS = 1 << 24
@@ -41,13 +42,29 @@ class OutputLayer(NamedTuple):
         chunks, losses_of = self._in_chunks(labels, smoothing)
         return torch.cat([losses_of(linear(features[rows], self.weight, self.bias), rows) for rows in chunks])
 
+    def divergence(self, first: Tensor, second: Tensor) -> Tensor:
+        """Between two passes' features. With several chunks, their logits are recomputed in the backward pass."""
+
+        def of_chunk(*features: Tensor) -> Tensor:
+            return softmax_divergence(*(self._full_precision(linear(x, self.weight, self.bias)) for x in features))
+
+        if len(chunks := self._chunks(len(first))) == 1:
+            return of_chunk(first, second)
+        return torch.stack([checkpoint(of_chunk, first[x], second[x], use_reentrant=False) for x in chunks]).sum()
+
     def _in_chunks(self, labels: Tensor, smoothing: float) -> tuple[list[slice], Callable[[Tensor, slice], Tensor]]:
         def losses_of(logits: Tensor, rows: slice) -> Tensor:
-            logits = self.transform(logits.to(torch.promote_types(logits.dtype, torch.float32)))
+            logits = self._full_precision(logits)
             return F.cross_entropy(logits, labels[rows], reduction="none", label_smoothing=smoothing)
 
+        return self._chunks(len(labels)), losses_of
+
+    def _chunks(self, rows: int) -> list[slice]:
         step = max(_CHUNK_LOGITS // len(self.weight), _MIN_ROWS)
-        return [slice(start, start + step) for start in range(0, max(len(labels), 1), step)], losses_of
+        return [slice(start, start + step) for start in range(0, max(rows, 1), step)]
+
+    def _full_precision(self, logits: Tensor) -> Tensor:
+        return self.transform(logits.to(torch.promote_types(logits.dtype, torch.float32)))
 
 
 class _ChunkedLoss(torch.autograd.Function):

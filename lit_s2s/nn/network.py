@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from lit_s2s.data.batching import MAX_BATCH_TOKENS, batch_slices
 from lit_s2s.nn.crf import CRF
+from lit_s2s.nn.divergence import softmax_divergence
 from lit_s2s.nn.kernels import dropout
 from lit_s2s.nn.packing import Movable, Packed, Ragged
 from lit_s2s.processing.base import Example, Processor, Tokens
@@ -109,6 +110,10 @@ class Head(Protocol):
 
     def loss(self, scores: Any, batch: Batch) -> Tensor:
         """The sum over the batch's ``count`` terms."""
+
+    def divergence(self, first: Any, second: Any, batch: Batch) -> Tensor:
+        """How far two passes' predictions are apart, summed as ``loss`` is. By default, scores are softmax logits."""
+        return softmax_divergence(first, second)
 
     def decode(self, scores: Any, batch: Batch) -> list[Any]:
         """Plain values for each example, from which its processor makes a prediction."""

@@ -20,3 +20,14 @@ class Objective(nn.Module):
     def forward(self, network: Network, batch: Batch) -> Tensor:
         """By default, the head's own loss."""
         return network.head.loss(network(batch), batch)
+
+
+class WrappingObjective(Objective):
+    """One that adds to another, whichever that is."""
+
+    def __init__(self, inner: Objective) -> None:
+        super().__init__()
+        self.inner = inner
+
+    def begin_step(self, network: Network, micro_batches: Sequence[Batch]) -> None:
+        self.inner.begin_step(network, micro_batches)

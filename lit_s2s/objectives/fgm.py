@@ -4,7 +4,6 @@ Each sequence follows its own gradient, as in Miyato et al. (2017). The usual sh
 depends on which records share a device.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -12,18 +11,15 @@ from torch import Tensor
 
 from lit_s2s.nn.network import Batch, Network
 from lit_s2s.nn.packing import Packed
-from lit_s2s.objectives.base import Objective
+from lit_s2s.objectives.base import Objective, WrappingObjective
 
 
-class Fgm(Objective):
-    """Wraps another objective. ``norm`` is the L2 norm of each sequence's perturbation."""
+class Fgm(WrappingObjective):
+    """``norm`` is the L2 norm of each sequence's perturbation."""
 
     def __init__(self, inner: Objective, norm: float) -> None:
-        super().__init__()
-        self.inner, self.norm = inner, norm
-
-    def begin_step(self, network: Network, micro_batches: Sequence[Batch]) -> None:
-        self.inner.begin_step(network, micro_batches)
+        super().__init__(inner)
+        self.norm = norm
 
     def forward(self, network: Network, batch: Batch) -> Tensor:
         def loss_with(perturbations: list[Tensor]) -> Tensor:

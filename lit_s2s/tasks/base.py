@@ -28,6 +28,7 @@ from lit_s2s.nn.outputs import Outputs, compute_outputs
 from lit_s2s.nn.weights import unique_state
 from lit_s2s.objectives.base import Objective
 from lit_s2s.objectives.fgm import Fgm
+from lit_s2s.objectives.rdrop import RDrop
 from lit_s2s.optim.averaging import MovingAverage
 from lit_s2s.optim.optimizer import build_optimizer, build_scheduler, freeze
 from lit_s2s.processing.base import Example, Inputs, Prediction, Processor
@@ -91,6 +92,7 @@ class TaskModule(LightningModule):
         """It is not registered as a submodule, so what it holds is neither trained nor saved."""
         if "_objective" not in vars(self):
             inner = self.build_objective()
+            inner = RDrop(inner, self.optim.rdrop) if self.optim.rdrop else inner
             vars(self)["_objective"] = Fgm(inner, self.optim.fgm) if self.optim.fgm else inner
         return self._objective
 

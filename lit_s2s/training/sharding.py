@@ -90,5 +90,5 @@ class ShardedStrategy(ModelParallelStrategy):
 
 
 def check_shardable(task: TaskModule) -> None:
-    if task.optim.ema or task.optim.fgm:
-        raise InputError("`optim.ema` and `optim.fgm` do not work with FSDP. Set them to 0, or leave out trainer=fsdp.")
+    if name := next((name for name in ("ema", "fgm", "rdrop") if getattr(task.optim, name)), None):
+        raise InputError(f"`optim.{name}` does not work with FSDP. Set it to 0, or leave out trainer=fsdp.")

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lit_s2s.nn.backbones.encoder import Activation, initialize
+from lit_s2s.nn.divergence import sigmoid_divergence, softmax_divergence
 from lit_s2s.nn.network import Backbone, Batch, ExportHead, Head
 from lit_s2s.processing.base import Example
 from lit_s2s.processing.spec import ModelSpec
@@ -51,6 +52,11 @@ class ClassifyHead(nn.Sequential, Head):
             return ((scores[:, 0] - batch.targets) / self.deviation).square().sum()
         measure = F.binary_cross_entropy_with_logits if self.kind == "multi_label" else F.cross_entropy
         return measure(scores, batch.targets[:, :-1].to(scores), reduction="sum")
+
+    def divergence(self, first: Tensor, second: Tensor, batch: Batch) -> Tensor:
+        if self.kind == "regression":  # that of two normal distributions with the data's deviation
+            return ((first - second) / self.deviation).square().sum()
+        return (sigmoid_divergence if self.kind == "multi_label" else softmax_divergence)(first, second)
 
     def decode(self, scores: Tensor, batch: Batch) -> list[dict[int, float]]:
         """For each record, the predicted class ids with their probabilities; or 0 with the value."""

@@ -54,6 +54,9 @@ class LanguageHead(nn.Module, Head):
     def loss(self, scores: Tensor, batch: Batch) -> Tensor:
         return self.output_layer().loss_sum(scores, batch.targets, self.label_smoothing if self.training else 0.0)
 
+    def divergence(self, first: Tensor, second: Tensor, batch: Batch) -> Tensor:
+        return self.output_layer().divergence(first, second)
+
     def decode(self, scores: Tensor, batch: Batch) -> list[list[int]]:
         best = self.output_layer().logits(scores).masked_fill(self.special_token_mask(), -torch.inf).argmax(1)
         return [row.tolist() for row in best.cpu().split(batch.output_index.mask.sum(1).tolist())]

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from lit_s2s.data.tags import Entity, Tag, find_runs, read_tag_names
 from lit_s2s.nn.backbones.encoder import Activation, initialize
 from lit_s2s.nn.crf import CRF
+from lit_s2s.nn.divergence import sigmoid_divergence
 from lit_s2s.nn.heads.pointer import GlobalPointer, SpanTargets, concatenated
 from lit_s2s.nn.network import Backbone, Batch, ExportHead, Head, ParamGroup
 from lit_s2s.processing.base import Example
@@ -155,6 +156,9 @@ class PointerHead(GlobalPointer, Head):
 
     def loss(self, scores: Tensor, batch: Batch) -> Tensor:
         return self.span_loss(scores, batch.targets.gold, batch.targets.groups)
+
+    def divergence(self, first: Tensor, second: Tensor, batch: Batch) -> Tensor:
+        return sigmoid_divergence(first, second)
 
     def decode(self, scores: Tensor, batch: Batch) -> list[list[Span]]:
         padded = batch.output_index.pad(scores)

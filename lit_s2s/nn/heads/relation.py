@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from lit_s2s.nn.divergence import sigmoid_divergence
 from lit_s2s.nn.heads.pointer import GlobalPointer, SpanTargets, concatenated
 from lit_s2s.nn.network import Backbone, Batch, Head
 from lit_s2s.processing.base import Example
@@ -43,6 +44,9 @@ class GPLinkerHead(nn.Module, Head):
     def loss(self, scores: Sequence[Tensor], batch: Batch) -> Tensor:
         pairs = zip(scores, batch.targets.gold, strict=True)
         return torch.stack([self.mentions.span_loss(*pair, batch.targets.groups) for pair in pairs]).sum()
+
+    def divergence(self, first: Sequence[Tensor], second: Sequence[Tensor], batch: Batch) -> Tensor:
+        return torch.stack([sigmoid_divergence(*pair) for pair in zip(first, second, strict=True)]).sum()
 
     def logits(self, scores: Sequence[Tensor], batch: Batch) -> Tensor:
         """``[records, tokens, distance, 2 x predicates]``: the links between first tokens, forwards and backwards."""
