@@ -45,12 +45,16 @@ class Notices:
     def __init__(self) -> None:
         self.counts: dict[str, int] = {}
         self.tokens = 0  # the total, for the share of unknown tokens
+        self.warnings: list[str] = []  # about a whole file, so with nothing to count
         self._first: dict[str, Place] = {}
 
     def add(self, what: str, place: Place, count: int = 1) -> None:
         if count:
             self.counts[what] = self.counts.get(what, 0) + count
             self._first.setdefault(what, place)
+
+    def warn(self, message: str, place: object) -> None:
+        self.warnings.append(f"{place}: {message}")
 
     def entries(self) -> list[tuple[str, Place, int]]:
         return [(what, self._first[what], count) for what, count in self.counts.items()]
@@ -59,6 +63,8 @@ class Notices:
         for what, place, count in self.entries():
             share = f", {count / self.tokens:.2%} of all" if what == UNKNOWN else ""
             log.warning("%s%s: %s (first at %s)", what, share, f"{count:,}", place)
+        for warning in self.warnings:
+            log.warning("%s", warning)
 
 
 def suggest(word: str, known: Iterable[str], prefix: str = "") -> str:

@@ -156,6 +156,7 @@ GROUPS: dict[str, type[Settings]] = {
 class TaskSettings(Settings):
     group = "task"
     max_length: int | None = setting(None, 3, group="data")
+    layout: Config | None = setting(None, group=None)
 
     def with_decode(self: Any, options: Mapping[str, Any]) -> Any:
         """A copy with other decoding options."""
@@ -238,5 +239,6 @@ def task_settings(task: str, **values: Any) -> Any:
         values["decode"] = build(DecodeSettings, values["decode"] or {}, "decode")
     if "labels" in values:  # only a class can be a number
         labels = ["value"] if values.get("kind") == "regression" else values["labels"] or ()
+        labels = [str(label).lower() if isinstance(label, bool) else label for label in labels]
         values["labels"] = [label if task == "classify" else str(label) for label in labels]
     return TASK_SETTINGS[task](**values)

@@ -8,6 +8,7 @@ Spelling = Callable[[str, str | None], str]  # a key and perhaps a value -> what
 _SETTING = re.compile(r"`((?:task|model|tokenizer|data|optim|trainer|checkpoint|decode)\.[\w.]+)(?:=([^`]*))?`")
 _PYTHON_VALUES = {"null": "None", "true": "True", "false": "False"}
 _FLAGS = {"data.eval_batch_size": "batch-size", "tokenizer.pre_tokenize": "pre-tokenize", "task._target_": "module"}
+_FLAGS |= {"task.name": "task"}
 _FLAGS |= {f"data.{name}": name for name in ("format", "encoding", "document")}
 _FLAGS |= {f"trainer.{name}": name for name in ("accelerator", "devices", "precision")}
 
@@ -18,11 +19,14 @@ def reword(message: str, spelling: Spelling) -> str:
 
 def as_override(key: str, value: str | None) -> str:
     """For ``lit-s2s train``."""
+    key = key.removesuffix(".name")
     return key if value is None else f"{key}={value}"
 
 
 def as_argument(key: str, value: str | None) -> str:
     """For Python, where the keys of these groups are a constructor's own arguments and any other group is a dict."""
+    if key == "task.name":
+        return f"{str(value).title().replace('_', '')}Module"
     name, _, item = re.sub(r"^(task|model|data|trainer)\.", "", key).replace("_target_", "module").partition(".")
     name = f"{name}[{item!r}]" if item else name
     if value is None:
@@ -34,6 +38,8 @@ def as_lightning_flag(key: str, value: str | None) -> str:
     """For ``lit-s2s-lightning``."""
     if key == "task._target_":
         return "--model"
+    if key == "task.name":
+        return f"--model {as_argument(key, value)}"
     if not key.startswith(("data.", "trainer.", "model.")):
         key = f"model.{key.removeprefix('task.')}"
     return f"--{key}" if value is None else f"--{key} {value}"
@@ -41,8 +47,8 @@ def as_lightning_flag(key: str, value: str | None) -> str:
 
 def as_flag(key: str, value: str | None) -> str:
     """For the other commands. A setting with no flag there belongs to training."""
-    if key.startswith("data.fields."):
-        return f"--field {as_override(key.removeprefix('data.fields.'), value)}"
+    if key.startswith("data.fields"):
+        return f"--field {as_override(key.removeprefix('data.fields').lstrip('.'), value)}".rstrip()
     flag = key.removeprefix("decode.").replace("_", "-") if key.startswith("decode.") else _FLAGS.get(key)
     if flag is None:
         return as_override(key, value)

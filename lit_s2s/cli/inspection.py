@@ -7,6 +7,7 @@ from argparse import Namespace
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
@@ -16,8 +17,12 @@ from lit_s2s import hub
 from lit_s2s.cli.console import json_line
 from lit_s2s.cli.predict import reading_options
 from lit_s2s.data import RECORD_TYPES
+from lit_s2s.data.context import describe
+from lit_s2s.data.files import DataFile
 from lit_s2s.data.reading import Reader
 from lit_s2s.data.record import Record
+from lit_s2s.data.rows import field_names
+from lit_s2s.data.task_hints import fitting_task, is_text, read_for_task
 from lit_s2s.errors import InputError, log
 from lit_s2s.schema import TASK_SETTINGS
 
@@ -29,11 +34,20 @@ _COMPARED = 10  # files; a folder with more is taken as one
 
 
 def inspect(options: Namespace) -> None:
-    processor = _processor(options) if options.model and not options.records else None
+    folder, stored = _model(options.model) if options.model else (None, {})
+    ours = stored if "format_version" in stored else {}
+    pipes: dict[Path, DataFile] = {}
+    task = options.task or ours.get("task") or _guessed_task(options, pipes)
+    known = {name: ours.get(name) for name in ("labels", "kind", "layout")} if ours.get("task") == task else {}
+    settings = TASK_SETTINGS[task]()
+    settings = replace(settings, **{name: value for name, value in known.items() if hasattr(settings, name)})
+    processor = _processor(options, folder, stored, task, settings) if folder and not options.records else None
+    first = Reader(RECORD_TYPES[task], **reading_options(options), document=options.document, pipes=pipes)
+    first = first.for_model(settings, trained=bool(known))
     files: dict[str, list[Record]] = {}
     for name in options.files:
-        reader = Reader(RECORD_TYPES[options.task], **reading_options(options), document=options.document)
-        records = _read(reader, name)
+        reader, records = _read(first, name)
+        first.layout = first.layout or reader.inferred  # the others are read as validation files would be
         reader.notices.report()
         if options.records:
             sys.stdout.writelines(json_line(record.to_json()) + "\n" for record in records)
@@ -44,25 +58,56 @@ def inspect(options: Namespace) -> None:
             by_file.setdefault(record.place.file if len(reader.found) <= _COMPARED else name, []).append(record)
         files |= by_file
     inputs = {name: {record.inputs for record in records} for name, records in files.items()}
-    for first, second in combinations(files, 2):
-        shared = [record for record in files[second] if record.inputs in inputs[first]]
-        print(f"Inputs of {second} that are also in {first}: {_counted(shared)}")
+    for earlier, later in combinations(files, 2):
+        shared = [record for record in files[later] if record.inputs in inputs[earlier]]
+        print(f"Inputs of {later} that are also in {earlier}: {_counted(shared)}")
 
 
-def _read(reader: Reader[Any], name: str) -> list[Record]:
+def _guessed_task(options: Namespace, pipes: dict[Path, DataFile]) -> str:
+    """If no task fits, the error of seq2seq, the default task, says why."""
+    reader, name = Reader(RECORD_TYPES["seq2seq"], pipes=pipes), options.files[0]
+    vars(reader).update(reading_options(options))  # each task checks them for itself
+    task = fitting_task(reader, name) or ("clm" if is_text(reader, name) else "seq2seq")
+    if task != "seq2seq":
+        log.info(
+            "%s fits %s. To read it for another, set --task.",
+            name,
+            "mlm, clm and span_corruption" if task == "clm" else f"the task {task}",
+        )
+    return task
+
+
+def _read(first: Reader[Any], name: str) -> tuple[Reader[Any], list[Record]]:
+    reader = first.with_fresh_notices()
     try:
-        return reader.read(name)
-    except InputError:
-        if not reader.is_unlabelled(name):
+        return reader, read_for_task(reader, name)
+    except InputError as error:
+        if not _is_unlabelled(first.with_fresh_notices(), name):
             raise
-        log.warning("%s has no labels, so it serves for predict only.", name)
-        return reader.read(name, labelled=False)
+        log.warning("%s has no labels, so it serves for predict only. %s", name, error.template)
+        return (reader := first.with_fresh_notices()), reader.read(name, labelled=False)
+
+
+def _is_unlabelled(reader: Reader[Any], name: str) -> bool:
+    """Whether every record names its input and none has an answer, for this task or another, as in a blind test set."""
+    context = reader.context(labelled=True)
+    with suppress(InputError):
+        roles = {tuple(field_names(row, context)) for row in reader.file_rows(name, labelled=True)}
+        has_inputs_only = all(context.input_role in names and context.answer_role not in names for names in roles)
+        return (
+            bool(roles)
+            and has_inputs_only
+            and context.answer_role not in context.chosen
+            and not fitting_task(reader, name)
+        )
+    return False
 
 
 def _describe(reader: Reader[Any], records: Sequence[Record], processor: "Processor[Any] | None") -> Iterator[str]:
     found = list(reader.found.items())
     yield from (f"{file}: {kind}" for file, kind in found[:_COMPARED])
     yield f"{len(records):,} records in {len(found):,} files" if len(found) > 1 else f"{len(records):,} records"
+    yield f"Read for {reader.record_type.task} as: {describe(reader.inferred)}"
     yield from reader.record_type.summarize(records)
     yield from _duplicates(records)
     for role in records[0].texts():
@@ -122,22 +167,25 @@ def _as_tokens(name: str, records: Sequence[Record], processor: "Processor[Any]"
     yield f"  unknown to the model: {unknown.total():,}{share}"
 
 
-def _processor(options: Namespace) -> "Processor[Any]":
+def _model(name: str) -> tuple[Path, dict[str, Any]]:
+    folder = hub.locate(name)
+    folder = Path(folder, "model") if (folder / "config.yaml").is_file() else folder
+    return folder, hub.read_config(folder)
+
+
+def _processor(options: Namespace, folder: Path, stored: dict[str, Any], task: str, settings: Any) -> "Processor[Any]":
     """The one that training would make, so that the limits are the same."""
     from lit_s2s.processing import PROCESSORS
     from lit_s2s.processing.spec import ModelSpec, architecture_and_config
     from lit_s2s.tokenization.loading import load_tokenizer
 
-    folder = hub.locate(options.model)
-    folder = Path(folder, "model") if (folder / "config.yaml").is_file() else folder
-    stored, settings = hub.read_config(folder), TASK_SETTINGS[options.task]()
     ours = stored if "format_version" in stored else {}
     lengths = {name: getattr(options, name) or ours.get(name) for name in ("max_length", "max_target_length")}
     settings = replace(
         settings, **{name: value for name, value in lengths.items() if value and hasattr(settings, name)}
     )
     tokenizer = load_tokenizer(folder, pre_tokenize=options.pre_tokenize)
-    return PROCESSORS[options.task](ModelSpec(options.task, *architecture_and_config(stored), tokenizer, settings))
+    return PROCESSORS[task](ModelSpec(task, *architecture_and_config(stored), tokenizer, settings))
 
 
 def _spread(lengths: list[int]) -> str:

@@ -79,7 +79,9 @@ def _parser() -> argparse.ArgumentParser:
     inspect = subparsers.add_parser("inspect", help="show what is read from files, before any training")
     inspect.set_defaults(run=inspection.inspect)
     inspect.add_argument("files", nargs="+", metavar="FILE", help="files, folders or globs; several are compared")
-    inspect.add_argument("--task", choices=RECORD_TYPES, default="seq2seq")
+    inspect.add_argument(
+        "--task", choices=RECORD_TYPES, help="by default the model's, or else the one that the files fit"
+    )
     inspect.add_argument("--records", action="store_true", help="print the records as JSON lines, and nothing else")
     inspect.add_argument(
         "--model", help="a hub id or a folder: also show what it would truncate, and what it does not know"

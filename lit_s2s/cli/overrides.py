@@ -49,12 +49,19 @@ def rewrite(arguments: list[str]) -> list[str]:
                 key = key if has_own_config else f"+{name}"
             elif not (name.startswith("hydra") or "/" in name):
                 key = f"++{name}"
+            value = _class_names(value) if name == "task.labels" else value
             overrides.append(f"{key}={_literal(value, sweeping, is_path=name in _PATHS)}")
     return [*_QUIET, *overrides, *flags]
 
 
 def _is_config_file(argument: str) -> bool:
     return argument.endswith((".yaml", ".yml")) and Path(argument).is_file()
+
+
+def _class_names(value: str) -> str:
+    """Quotes the names that Hydra would change, such as 1.10, 1_1, 007 and True."""
+    changed = r"(?i)(?<=[\[,])\s*(?!(?:0|-?[1-9]\d*)\s*[,\]])([-+.\d_e]+|true|false|inf|nan|null)\s*(?=[,\]])"
+    return value if "'" in value or '"' in value else re.sub(changed, r"'\1'", value)
 
 
 def _literal(value: str, sweeping: bool, *, is_path: bool = False) -> str:

@@ -54,6 +54,7 @@ def _predict_in_this_process(saved: Any, options: Namespace, source: Any, write:
 
     device = hardware.choose_accelerator(hardware.this_machine(), options.accelerator, 1)
     reader = Reader(saved.builder.processor_type.record_type, **reading_options(options), document=options.document)
+    reader = reader.for_model(saved.builder.settings)
     batches = RecordBatches(source, reader, options.batch_size, labelled=False)  # finds any fault before weights load
     reader.notices.report()
     predictor, notices = Predictor(saved, device=device, precision=options.precision, module=options.module), Notices()

@@ -28,7 +28,7 @@ class RecordBatches:
     """Streams a file of any length. Making one reads the data once, which finds any fault and the batch sizes."""
 
     def __init__(self, data: Data, reader: Reader[Any], batch_size: int, *, labelled: bool) -> None:
-        self.data, self.reader, self.labelled = data, reader, labelled
+        self.data, self.reader, self.labelled = data, reader.with_fresh_notices(), labelled
         lengths = (sum(map(len, record.inputs)) for record in reader.stream(data, labelled=labelled))
         self.sizes = [batch.stop - batch.start for batch in batch_slices(lengths, batch_size)]
 

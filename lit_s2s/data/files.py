@@ -1,12 +1,8 @@
 """A data file, unpacked and decoded."""
 
-import bz2
-import codecs
-import gzip
 import io
-import lzma
+import os
 import re
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -14,21 +10,23 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import chardet
+from xopen import xopen
+
 from lit_s2s.data import limits
 from lit_s2s.errors import InputError, Place
 
 _HEAD = 1 << 18  # bytes or characters
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
-_COMPRESSED: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"\xfd7zXZ": lzma.open}
-_COMPRESSED |= {b"BZh%d1AY" % level: bz2.open for level in range(1, 10)}
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
+_READ = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _BINARY = {b"PK\x03\x04": "xlsx", b"PAR1\x15": "parquet"}
+# The encodings to detect, each with what is added to its confidence. A line or two of GBK is also valid Korean or
+# Japanese, and damaged UTF-8 must be refused as such.
+_PRIORS = {"utf-8": 0.1, "gb18030": 0.1}
+_PRIORS |= dict.fromkeys(
+    ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "big5", "cp949", "euc-jp", "cp932"), 0
+)
+_SUPERSETS = {"big5": "cp950", "big5hkscs": "cp950", "gbk": "gb18030", "gb2312": "gb18030"}  # what Windows writes under those names
 
 
 class DataFile:
@@ -45,9 +43,11 @@ class DataFile:
         if start.startswith(b"\xd0\xcf\x11\xe0"):
             raise InputError("this is an old or password-protected Excel file. Save it as plain .xlsx or CSV.", path)
         self.binary_format: str | None = next((name for mark, name in _BINARY.items() if start.startswith(mark)), None)
-        self.encoding = "" if self.binary_format else encoding or self._detect_encoding(start)
-        self.head: str = ""  # the first lines, each ending in "\n" whatever the file has
+        self.encoding = ""
+        self.head: str = ""  # the head is the first lines, each ending in "\n" whatever the file has
         if not self.binary_format:
+            name = encoding or _detect_encoding(self._sample(start))
+            self.encoding = _SUPERSETS.get(name.lower(), name).removesuffix("-sig")
             try:
                 self._has_doubled_ends = "\r\r\n" in start.decode(self.encoding, errors="replace")
             except (LookupError, UnicodeError):
@@ -57,25 +57,45 @@ class DataFile:
     @contextmanager
     def unpacked(self) -> Iterator[Any]:
         try:
-            with self.path.open("rb") if self._piped is None else io.BufferedReader(io.BytesIO(self._piped)) as file:
-                yield next((open_(file) for mark, open_ in _COMPRESSED.items() if file.peek(7).startswith(mark)), file)
-        except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+            with (
+                # Opened by descriptor, a file has no name, so its content decides how it is unpacked.
+                io.BytesIO(self._piped)
+                if self._piped is not None
+                else os.fdopen(os.open(self.path, _READ), "rb") as raw,
+                xopen(raw, "rb", threads=0) as file,
+            ):
+                yield file
+        except (InputError, MemoryError):
+            raise
+        except Exception as error:  # each decompressor has errors of its own
             raise InputError(f"cannot be read ({error}). Check that it is whole and readable.", self.path) from None
 
-    def stream(self, longest: int) -> Iterator[str]:
-        """The lines with their ends, read as they are needed. A longer line comes in several parts."""
+    @contextmanager
+    def parsed_as(self, kind: str) -> Iterator[None]:
+        """A damaged binary file fails anywhere in the zip, XML or Thrift parsers."""
+        try:
+            yield
+        except (InputError, MemoryError):
+            raise
+        except Exception as error:
+            cause = " ".join(str(error).split())[:120] or type(error).__name__
+            raise InputError(f"this is not a whole {kind} ({cause}). Save it again.", self.path) from None
+
+    def stream(self, longest: int, *, verbatim: bool = False) -> Iterator[str]:
+        """The lines as they are needed, ending in "\\n" or, if ``verbatim``, as written. A longer one comes in parts."""
         if self.binary_format:
             raise InputError(f"this is {self.binary_format}, not text. Leave out `data.format`.", self.path)
-        newline = "\n" if self._has_doubled_ends else None  # not splitlines(): U+2028 and form feeds are text
+        doubled = self._has_doubled_ends
+        newline = "\n" if doubled else "" if verbatim else None  # not splitlines(): U+2028 and form feeds are text
         with self.unpacked() as file, io.TextIOWrapper(file, self.encoding, "surrogateescape", newline) as text:
             number = 1
             try:
                 for index, line in enumerate(iter(lambda: text.readline(longest), "")):
                     if fault := _NOT_TEXT.search(line):
                         raise self._undecodable(ord(fault[0]) & 0xFF, number)
-                    number += line.endswith("\n")
+                    number += line.endswith(("\n", "\r"))
                     line = line if index else line.removeprefix("\ufeff")
-                    yield line.rstrip("\r\n") + "\n" if newline and line.endswith("\n") else line
+                    yield line.rstrip("\r\n") + "\n" if doubled and line.endswith("\n") else line
             except UnicodeError as error:  # UTF-16 has faults that cannot be escaped
                 raise InputError(
                     f"from here on this is not valid {self.encoding} text ({getattr(error, 'reason', error)}). "
@@ -83,31 +103,37 @@ class DataFile:
                     self.at(number),
                 ) from None
 
-    def lines(self) -> Iterator[str]:
-        for number, line in enumerate(self.stream(limits.RECORD_CHARACTERS + 2), 1):
-            if len(line) > limits.RECORD_CHARACTERS + 1:
+    def lines(self, *, verbatim: bool = False) -> Iterator[str]:
+        """Without their ends, unless ``verbatim``."""
+        for number, line in enumerate(self.stream(limits.RECORD_CHARACTERS + 3, verbatim=verbatim), 1):
+            if len(line) > limits.RECORD_CHARACTERS + 2:
                 raise limits.too_long(self.at(number))
-            yield line.removesuffix("\n")
+            yield line if verbatim else line.removesuffix("\n")
 
     @cached_property
     def first_lines(self) -> list[str]:
         return self.head.removesuffix("\n").split("\n") if self.head else []
 
-    def text(self) -> str:
-        if len(text := self._read(limits.WHOLE_FILE_BYTES)) > limits.WHOLE_FILE_BYTES:
+    @cached_property
+    def sample_lines(self) -> list[str]:
+        """The first lines that are not blank, on which signatures are tried."""
+        return list(islice(filter(str.strip, self.first_lines), 200))
+
+    def text(self, *, verbatim: bool = False) -> str:
+        if len(text := self._read(limits.WHOLE_FILE_BYTES, verbatim)) > limits.WHOLE_FILE_BYTES:
             raise limits.too_large(self.path)
         return text
 
     @property
     def suffix(self) -> str:
-        return Path(re.sub(r"\.(gz|xz|bz2)$", "", self.path.name.lower())).suffix
+        return Path(re.sub(r"\.(gz|xz|bz2|zst)$", "", self.path.name.lower())).suffix
 
     def at(self, line: int | None = None) -> Place:
         return Place(str(self.path), line)
 
-    def _read(self, enough: int) -> str:
+    def _read(self, enough: int, verbatim: bool = False) -> str:
         parts, size = [], 0
-        for part in self.stream(limits.RECORD_CHARACTERS):
+        for part in self.stream(limits.RECORD_CHARACTERS, verbatim=verbatim):
             parts.append(part)
             if (size := size + len(part)) > enough:
                 break
@@ -122,33 +148,24 @@ class DataFile:
             self.at(line),
         )
 
-    def _detect_encoding(self, start: bytes) -> str:
-        """UTF-8 unless there is evidence against it, so that a damaged file is refused rather than misread."""
-        for mark, encoding in _MARKS:
-            if start.startswith(mark):
-                return encoding
-        for encoding in ("utf-16-le", "utf-16-be") if b"\0" in start and not _has_stray_nul(start) else ():
-            if re.search("[\r\n]", text := start.decode(encoding, errors="replace")) and "\0" not in text:
-                return encoding
-        with self.unpacked() as file:  # the first Chinese may come late
-            parts = islice(iter(lambda: file.read(_HEAD), b""), 256)
-            sample = next((part for part in parts if not part.isascii()), b"")
-            sample += file.read(_HEAD)
-        try:
-            codecs.getincrementaldecoder("utf-8")().decode(sample)
-        except UnicodeDecodeError:
-            if _looks_like_gbk(sample):
-                return "gb18030"
-        return "utf-8"
+    def _sample(self, start: bytes) -> bytes:
+        """The first block that is not ASCII, without its long runs of ASCII, which prove nothing."""
+        with self.unpacked() as file:
+            blocks = islice(iter(lambda: file.read(_HEAD), b""), 256)
+            block = next((block for block in blocks if not block.isascii()), start)
+        return re.sub(rb"(?<=[ -~\s]{2})[ -~\s]{16}", b"", block)
 
 
-def _has_stray_nul(content: bytes) -> bool:
-    """Whether this is UTF-8 with one or two NUL bytes, which could be mistaken for UTF-16."""
-    text = content.decode(errors="replace")[:-3]
-    return "\ufffd" not in text and (not text.isascii() or text.count("\0") < len(text) // 100)
-
-
-def _looks_like_gbk(content: bytes) -> bool:
-    # Almost any bytes decode as GB18030, but only real Chinese is mostly in its common subset, GB2312.
-    wide = re.sub("[\0-\x7f]", "", content.decode("gb18030", errors="replace"))[:100_000]
-    return len(wide.encode("gb2312", errors="ignore")) // 2 >= 0.9 * len(wide)
+def _detect_encoding(sample: bytes) -> str:
+    guesses = chardet.detect_all(
+        sample.replace(b"\x02", b" "),  # PaddleNLP's separator would pass for binary data
+        ignore_threshold=True,
+        max_bytes=_HEAD,
+        compat_names=False,
+        include_encodings=_PRIORS,
+        no_match_encoding="utf-8",
+    )
+    scores = {"utf-8": 0.0} | {guess["encoding"]: guess["confidence"] for guess in guesses if guess["encoding"]}
+    if "\ufffd" in sample.decode(errors="replace")[:-1]:  # chardet misses UTF-16 that has no BOM and is all Chinese
+        scores |= {name: 0.5 for name in ("utf-16-le", "utf-16-be") if re.search("[\r\n]", sample.decode(name, "replace"))}
+    return max(scores, key=lambda name: scores[name] + _PRIORS.get(name, 0))

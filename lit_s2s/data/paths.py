@@ -5,10 +5,13 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from lit_s2s.errors import InputError
+from lit_s2s.errors import InputError, Notices, Place
+
+_NOT_DATA = (".", "~$", "__MACOSX", "__pycache__", "README", "LICENSE")
+_BRAT_SETTINGS = ("annotation.conf", "visual.conf", "tools.conf", "kb_shortcuts.conf")
 
 
-def find_files(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
+def find_files(paths: Iterable[str | os.PathLike[str]], notices: Notices | None = None) -> list[Path]:
     """Every file that the given files, folders and globs name, in a fixed order."""
     files: list[Path] = []
     for name in paths:
@@ -19,20 +22,17 @@ def find_files(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
         if not matches:
             raise InputError(f"there is no such file or folder. Check the path; it is relative to {Path.cwd()}.", path)
         for match in matches:
-            files += _files_under(match) if match.is_dir() else [match]
+            files += _files_under(match, notices or Notices()) if match.is_dir() else [match]
     return list(dict.fromkeys(files))
 
 
-def _files_under(folder: Path) -> list[Path]:
-    files = [
-        path
-        for path in sorted(folder.rglob("*"))
-        if path.is_file()
-        and not any(
-            part.startswith((".", "~$", "__MACOSX", "__pycache__", "README", "LICENSE"))
-            for part in path.relative_to(folder).parts
-        )
-    ]
+def _files_under(folder: Path, notices: Notices) -> list[Path]:
+    files = []
+    for path in filter(Path.is_file, sorted(folder.rglob("*"))):
+        if path.name in _BRAT_SETTINGS or any(part.startswith(_NOT_DATA) for part in path.relative_to(folder).parts):
+            notices.add("files left out as not data, such as READMEs and hidden files", Place(str(path)))
+        else:
+            files.append(path)
     if not files:
         raise InputError("this folder holds no data files. Name a file, or a folder of them.", folder)
     return files

@@ -4,16 +4,20 @@ import os
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
+from lit_s2s.data.context import Layout, ReadContext
+from lit_s2s.data.detection import choose_format, is_a_folder_for_each_class
 from lit_s2s.data.files import DataFile
-from lit_s2s.data.formats.plain import partner
+from lit_s2s.data.formats import folders
 from lit_s2s.data.limits import check_record
 from lit_s2s.data.paths import find_files
-from lit_s2s.data.record import ReadContext, Record, Row, brief
+from lit_s2s.data.record import Record
+from lit_s2s.data.rows import Format, Row, RowFormat, brief
 from lit_s2s.errors import InputError, Notices, Place, suggest
-from lit_s2s.schema import Data, DocumentUnit
+from lit_s2s.schema import Data, DocumentUnit, LabelKind, TaskSettings
 from lit_s2s.validation import check_names, check_range
 
 R = TypeVar("R", bound=Record)
@@ -28,95 +32,154 @@ class Reader(Generic[R]):
     encoding: str | None = None
     fields: Mapping[str, str | int] | None = None
     document: DocumentUnit = "line"
+    labels: Sequence[Any] = ()  # the classes, if they are known
+    kind: LabelKind | None = None
+    layout: Layout = field(default_factory=Layout)  # that of the training data
     pipes: dict[Path, DataFile] = field(default_factory=dict)  # kept, because they cannot be read again
     notices: Notices = field(default_factory=Notices, init=False)
+    inferred: Layout = field(default_factory=Layout, init=False)  # the layout of what this reader has read
     found: dict[str, str] = field(default_factory=dict, init=False)  # file -> its format and encoding
 
     def __post_init__(self) -> None:
-        formats = self.record_type.formats
-        if self.format is not None and self.format not in formats:
-            raise InputError(f"{self.record_type.task} has no format {self.format!r}. {suggest(self.format, formats)}")
-        check_names(self.fields or {}, self.record_type.roles, "data.fields")
+        kinds: list[Format | RowFormat] = [*self.record_type.formats, *self.record_type.row_formats]
+        if self.format not in (None, *(names := [kind.name for kind in kinds])):
+            raise InputError(
+                f"{self.record_type.task} has no format {self.format!r}. {suggest(str(self.format), names)}"
+            )
+        check_names(self.fields or {}, [*self.record_type.roles, *self.record_type.inner_roles], "data.fields")
         for role, choice in (self.fields or {}).items():
             if isinstance(choice, int):
                 check_range(f"The column number `data.fields.{role}`", choice, 1)
+
+    def for_model(self, settings: TaskSettings, *, trained: bool = True) -> "Reader[R]":
+        """A reader with the classes and the kind of label that a task was given and, once trained, its layout."""
+        kind = getattr(settings, "kind", None)
+        labels = getattr(settings, "labels", ()) if hasattr(settings, "kind") and kind != "regression" else ()
+        # A model that stores no layout was trained with no row format that changes its input.
+        layout = cast(Layout, settings.layout or {"rows": []}) if trained else Layout()
+        return replace(self, labels=labels or (), kind=kind, layout=layout)
+
+    def with_fresh_notices(self) -> "Reader[R]":
+        """A reader like this one, with notices of its own."""
+        return replace(self)
 
     def read(self, data: Data, *, labelled: bool = True) -> list[R]:
         """Records from a file, folder or glob, a list of those, or a sequence of dicts."""
         return list(self.stream(data, labelled=labelled))
 
     def stream(self, data: Data, *, labelled: bool = True) -> Iterator[R]:
-        records: Iterable[R]
-        if names := as_paths(data):
-            records = self.records(self._file_rows(find_files(names), labelled), labelled=labelled)
-        else:
-            records = self.parse(cast(Sequence[Any], data), labelled=labelled)
-        is_empty = True
-        for record in records:
+        names = as_paths(data)
+        rows = (
+            self.file_rows(data, labelled=labelled) if names else self._item_rows(cast(Sequence[Any], data), labelled)
+        )
+        records, is_empty = self.records(rows, labelled=labelled), True
+        for record in self.record_type.reviewed(records, self.context(labelled=True)) if labelled else records:
             is_empty = False
             yield record
         if labelled and is_empty:
-            skipped = "".join(f" ({what}: {count:,})" for what, count in self.notices.counts.items())
+            skipped = "".join(
+                f" ({what}: {count:,})" for what, count in self.notices.counts.items() if "skipped" in what
+            )
             where = ", ".join(map(str, names)) or "the data"
             raise InputError(f"there are no records in it{skipped}. Give at least one labelled record.", where)
 
     def parse(self, items: Sequence[Any], *, labelled: bool) -> list[R]:
         """Records from dicts, or from bare input texts."""
-
-        def rows() -> Iterator[Row]:
-            for number, item in enumerate(items, 1):
-                place = Place(f"record {number}")
-                if not isinstance(item, str | Mapping):
-                    raise InputError(f"{brief(item)} is neither text nor a dict. Give one of those.", place)
-                yield Row({self.record_type.input_role(): item} if isinstance(item, str) else dict(item), place)
-
-        return list(self.records(rows(), labelled=labelled))
+        return list(self.records(self._item_rows(items, labelled), labelled=labelled))
 
     def records(self, rows: Iterator[Row], *, labelled: bool) -> Iterator[R]:
         return self.record_type.parse_all(rows, self.context(labelled=labelled))
 
-    def has_labels(self, items: Sequence[Any]) -> bool:
-        """Whether the first of these is a dict with a field for the answer."""
-        answer = list(self.record_type.roles)[-1]
-        return isinstance(items[0], Mapping) and answer in self.context(labelled=True).match(list(items[0]))
-
-    def is_unlabelled(self, path: str) -> bool:
-        """Whether no record of these files has more than an input and an id, as in a blind test set."""
-        probe, role = self.with_fresh_notices(), self.record_type.input_role()
-        names = {name for row in probe._file_rows(find_files([path]), True) for name in row.fields}
-        is_json = all(found.startswith("json") for found in probe.found.values())
-        return is_json and "id" in names and len(names) == 2 and role in self.context(labelled=True).match(list(names))
-
-    def with_fresh_notices(self) -> "Reader[R]":
-        """A reader like this one, with notices of its own."""
-        return replace(self)
+    def has_labels(self, item: Any) -> bool:
+        """Whether this is a dict with an answer."""
+        if not isinstance(item, Mapping):
+            return False
+        context = self.with_fresh_notices().context(labelled=True)
+        is_converted = any(
+            kind.name == "chat" and kind.recognises(Row(dict(item), Place("")), context)
+            for kind in self.record_type.row_formats
+        )
+        return is_converted or context.answer_role in context.match(list(item))
 
     def context(self, *, labelled: bool) -> ReadContext:
-        return ReadContext(self.record_type, self.fields or {}, labelled, self.encoding, self.document, self.notices)
+        stated = (
+            self.format,
+            self.encoding,
+            self.fields or {},
+            self.document,
+            frozenset(map(str, self.labels)),
+            self.kind,
+        )
+        return ReadContext(self.record_type, labelled, self.notices, *stated, self.layout, self.inferred)
 
-    def format_of(self, file: DataFile, *, labelled: bool) -> str:
-        context, formats = self.context(labelled=labelled), self.record_type.formats
-        return self.format or next(name for name, kind in formats.items() if kind.recognises(file, context))
-
-    def without_targets(self, paths: list[Path]) -> list[Path]:
-        """Drops the target file of a parallel pair, which is read with its source file."""
-        targets = {partner(path) for path in paths} if "parallel" in self.record_type.formats else set()
-        return [path for path in paths if path not in targets]
+    def files(self, data: Data) -> list[Path]:
+        """Those that ``data`` names, without the ones that are read with another, such as a file of targets."""
+        paths = find_files(as_paths(data), self.notices)
+        companions = {kind.companion(path) for kind in self.record_type.formats for path in paths}
+        return [path for path in paths if path not in companions]
 
     def open(self, path: Path) -> DataFile:
         file = self.pipes.get(path) or DataFile(path, self.encoding)
         return file if path.is_file() else self.pipes.setdefault(path, file)
 
-    def rows(self, file: DataFile, *, labelled: bool) -> Iterator[Row]:
-        name = self.format_of(file, labelled=labelled)
-        self.found[str(file.path)] = ", ".join(filter(None, (name, file.encoding)))
-        for row in self.record_type.formats[name].rows(file, self.context(labelled=labelled)):
-            if not row.by_role:
-                check_record(row.fields, row.place)
-            yield row
+    def format_of(self, file: DataFile, *, labelled: bool, known: Format | None = None) -> Format:
+        kind = known or choose_format(file, self.context(labelled=labelled))
+        self.found[str(file.path)] = ", ".join(filter(None, (kind.name, file.encoding)))
+        is_guessed = file.encoding not in ("", "utf-8") and not self.encoding
+        self.notices.add(
+            f"files that are not UTF-8, read as {file.encoding} (see `data.encoding`)", file.at(), is_guessed
+        )
+        return kind
 
-    def _file_rows(self, paths: list[Path], labelled: bool) -> Iterator[Row]:
-        return (row for path in self.without_targets(paths) for row in self.rows(self.open(path), labelled=labelled))
+    def file_rows(self, data: Data, *, labelled: bool) -> Iterator[Row]:
+        paths, known = self.files(data), None
+        if is_a_folder_for_each_class(paths, self.context(labelled=labelled)):
+            known = folders.FORMAT
+            self.inferred.update({"format": known.name, "detected": []})
+        for file in map(self.open, paths):
+            yield from self.rows(file, self.format_of(file, labelled=labelled, known=known), labelled=labelled)
+
+    def rows(self, file: DataFile, kind: Format, *, labelled: bool) -> Iterator[Row]:
+        context, is_empty = self.context(labelled=labelled), True
+        for row in _converted(map(_checked, kind.rows(file, context)), context):
+            is_empty = False
+            yield row
+        self.notices.add("files with no records", file.at(), is_empty)
+
+    def _item_rows(self, items: Sequence[Any], labelled: bool) -> Iterator[Row]:
+        def row(number: int, item: Any) -> Row:
+            place = Place(f"record {number}")
+            if isinstance(item, str):
+                return Row({self.record_type.input_role(): item}, place, by_role=True)
+            if not isinstance(item, Mapping):
+                raise InputError(f"{brief(item)} is neither text nor a dict. Give one of those.", place)
+            return Row(dict(item), place)
+
+        return _converted((row(number, item) for number, item in enumerate(items, 1)), self.context(labelled=labelled))
+
+
+def _checked(row: Row) -> Row:
+    if not row.by_role:
+        check_record(row.fields, row.place)
+    return row
+
+
+def _converted(rows: Iterator[Row], context: ReadContext) -> Iterator[Row]:
+    for kind in context.record_type.row_formats:
+        rows = _through(kind, rows, context)
+    return rows
+
+
+def _through(kind: RowFormat, rows: Iterable[Row], context: ReadContext) -> Iterator[Row]:
+    for fits, run in groupby(rows, lambda row: not row.by_role and kind.recognises(row, context)):
+        if fits and kind.name not in (names := context.inferred.setdefault("rows", [])):
+            names.append(kind.name)
+        rest = iter(run)
+        if not fits and kind.name == context.format and kind.name not in context.inferred.get("rows", ()):
+            raise InputError(
+                f"this is not a record of the format {kind.name}. Leave out `data.format`.", next(rest).place
+            )
+        yield from kind.convert(rest, context) if fits else rest
 
 
 def as_paths(data: Data) -> list[str | os.PathLike[str]]:

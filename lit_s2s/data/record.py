@@ -1,67 +1,13 @@
 """What every task's record type provides."""
 
-import ast
-import json
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
-from lit_s2s.data.files import DataFile
-from lit_s2s.errors import InputError, Notices, Place
-from lit_s2s.schema import DocumentUnit
-
-_STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
-_NUMPY_LIST = re.compile(rf"\[(?:(?:{_STRING})\s*)+\]")
-
-
-class Row(NamedTuple):
-    """One record as its file has it, under the file's own field names."""
-
-    fields: dict[str, Any]
-    place: Place
-    by_role: bool = False  # the format has settled the roles already
-
-
-@dataclass(frozen=True)
-class ReadContext:
-    """What a reader is asked for, and where it counts what it had to repair."""
-
-    record_type: "type[Record]"
-    chosen: Mapping[str, str | int]  # role -> the field name or column number that the user set
-    labelled: bool
-    encoding: str | None
-    document: DocumentUnit
-    notices: Notices
-
-    @property
-    def roles(self) -> Mapping[str, Sequence[str]]:
-        return self.record_type.roles
-
-    @property
-    def input_role(self) -> str:
-        return self.record_type.input_role()
-
-    def match(self, names: Sequence[str]) -> dict[str, str]:
-        """The field that plays each role, for the roles that these names can fill."""
-        free = {str(name).strip().casefold(): name for name in names}
-        found = {}
-        for role in sorted(self.roles, key=lambda role: role not in self.chosen):
-            choice = self.chosen.get(role)
-            if isinstance(choice, int) and str(choice) not in free and choice <= len(names):
-                choice = names[choice - 1]
-            for name in self.roles[role] if choice is None else [str(choice).strip().casefold()]:
-                if name in free:
-                    found[role] = free.pop(name)
-                    break
-        return found
-
-
-class Format(NamedTuple):
-    recognises: Callable[[DataFile, ReadContext], bool]
-    rows: Callable[[DataFile, ReadContext], Iterator[Row]]
+from lit_s2s.data.context import Layout, ReadContext
+from lit_s2s.data.rows import Format, Row, RowFormat
+from lit_s2s.errors import Place
 
 
 @dataclass(kw_only=True)
@@ -71,7 +17,10 @@ class Record(ABC):
 
     task: ClassVar[str]
     roles: ClassVar[dict[str, tuple[str, ...]]]  # each with its usual field names; the input first, the answer last
-    formats: ClassVar[dict[str, Format]]  # in the order that detection tries them
+    inner_roles: ClassVar[tuple[str, ...]] = ()  # the keys inside an answer that ``data.fields`` can name
+    formats: ClassVar[tuple[Format, ...]]
+    row_formats: ClassVar[tuple[RowFormat, ...]] = ()  # each is given what the one before it gives
+    has_offsets: ClassVar[bool] = False  # if so, a table's text is read exactly as it is written
     demo_data: ClassVar[str] = "generated data"
     when_too_long: ClassVar[str] = "truncated"
 
@@ -88,6 +37,16 @@ class Record(ABC):
     @classmethod
     def parse_all(cls, rows: Iterable[Row], context: ReadContext) -> Iterator[Self]:
         return (record for row in rows if (record := cls.parse(row, context)) is not None)
+
+    @classmethod
+    def reviewed(cls, records: Iterable[Self], context: ReadContext) -> Iterator[Self]:
+        """The records of a labelled data set, unchanged. At their end, it notes what only the whole set shows."""
+        return iter(records)
+
+    @classmethod
+    def is_plausible(cls, records: Sequence[Self], layout: Layout) -> bool:
+        """Whether a file that reads as these records was probably meant for this task."""
+        return True
 
     @classmethod
     @abstractmethod
@@ -119,56 +78,3 @@ class Record(ABC):
     def prompt(self) -> str:
         """An input to show a demo's model on."""
         return self.inputs[0]
-
-
-def take_roles(row: Row, context: ReadContext, needed: Sequence[str]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Split a row into its values by role and its other fields."""
-    if row.by_role:
-        return row.fields, {}
-    names = context.match(list(row.fields))
-    for role in needed:
-        if role not in names:
-            wanted = f"field {context.chosen[role]!r} for the {role}" if role in context.chosen else f"{role} field"
-            raise InputError(
-                f"no {wanted} among {', '.join(map(str, row.fields)) or 'no fields'}. "
-                f"Add it, or name it with `data.fields.{role}=NAME`.",
-                row.place,
-            )
-    used = {role: names[role] for role in needed}
-    extra = {name: value for name, value in row.fields.items() if name not in used.values()}
-    for name, value in extra.items():
-        for role in used:
-            if (
-                role not in context.chosen
-                and isinstance(value, str)
-                and value
-                and str(name).casefold() in context.roles[role]
-            ):
-                what = f"records whose {role} was read from {used[role]!r} and not {name!r} (see data.fields.{role})"
-                context.notices.add(what, row.place)
-    return {role: row.fields[name] for role, name in used.items()}, extra
-
-
-def as_text(value: Any, role: str, place: Place) -> str:
-    if value is None or value != value:  # data frames write a missing cell as null or NaN
-        return ""
-    if isinstance(value, bool) or not isinstance(value, str | int | float):
-        raise InputError(f"the {role} is {brief(value)}, not text. Give one string.", place)
-    return str(value)
-
-
-def decoded(value: Any) -> Any:
-    """A list or dict that a table holds in one cell, as JSON or as Python prints it."""
-    if isinstance(value, str) and value[:1] + value[-1:] in ("[]", "{}"):
-        if _NUMPY_LIST.fullmatch(value):  # with no commas, Python would join its strings into one
-            value = f"[{','.join(re.findall(_STRING, value))}]"
-        for decode in (json.loads, ast.literal_eval):
-            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                return decode(value)
-    return value
-
-
-def brief(value: Any) -> str:
-    """A value as short JSON, for a message."""
-    text = json.dumps(value, ensure_ascii=False, default=str)
-    return text if len(text) <= 60 else text[:57] + "..."

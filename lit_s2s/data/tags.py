@@ -6,7 +6,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from lit_s2s.chinese import UNSPACED, is_mostly_chinese
-from lit_s2s.errors import InputError, Notices, Place
+from lit_s2s.data.context import ReadContext
+from lit_s2s.errors import InputError, Place
 
 _ROLE_OF = {"B": "B", "I": "I", "M": "I", "E": "E", "L": "E", "S": "S", "U": "S"}
 _PREFIXED = re.compile(r"(?P<role>[BIMELSU])[-_](?P<label>\S.*)", re.IGNORECASE)
@@ -31,13 +32,14 @@ class Run(NamedTuple):
     closed: bool  # by E or S
 
 
-def parse_tag(tag: str) -> Tag | None:
-    """None for a tag that says nothing of boundaries, such as a part of speech."""
+def parse_tag(tag: str, *, suffix_first: bool = False) -> Tag | None:
+    """None for a tag that says nothing of boundaries, such as a part of speech. "m-B" can be read from either end."""
     if tag == "O":
         return Tag("O")
     if tag in _ROLE_OF:
         return Tag(_ROLE_OF[tag], WORD)
-    match = _PREFIXED.fullmatch(tag) or _SUFFIXED.fullmatch(tag)
+    first, second = (_SUFFIXED, _PREFIXED) if suffix_first else (_PREFIXED, _SUFFIXED)
+    match = first.fullmatch(tag) or second.fullmatch(tag)
     return Tag(_ROLE_OF[match["role"].upper()], match["label"]) if match else None
 
 
@@ -61,44 +63,70 @@ def continues(tag: Tag, following: Tag) -> bool:
     return tag.role in "BI" and following.role in "IE" and tag.label == following.label
 
 
-class TagReader:
-    """Reads tagged tokens as text and entities, in the style that a sample of the tags shows."""
+_STYLES: dict[str, Callable[[str], Tag | None]] = {
+    "prefixed": lambda tag: parse_tag("O" if tag in ("o", "0") else tag),
+    "suffixed": lambda tag: parse_tag("O" if tag in ("o", "0") else tag, suffix_first=True),
+    "word boundaries": lambda tag: parse_tag(tag.upper()),
+    "bare types": lambda tag: Tag("O") if tag == "O" else Tag("I", tag),
+    "parts of speech": lambda tag: Tag("S", tag),
+}
+_GUESSES = {  # reported, because these styles cannot be told from a mistake
+    "bare types": "records whose tags have no B- or I-, read with neighbours of one type as one entity",
+    "parts of speech": "records whose tags have no B-, I- or O, read as parts of speech: one entity a token",
+}
 
-    def __init__(self, sample: Iterable[str], notices: Notices) -> None:
-        tags = set(sample)
-        kinds = tags - {"O"}
-        prefixed = {tag for tag in kinds if len(tag) > 1 and parse_tag(tag)}
-        self.notices = notices
-        self.guess: str | None = None  # reported once, because these styles cannot be told from a mistake
-        self.parse: Callable[[str], Tag | None] = lambda tag: parse_tag("O" if tag in ("o", "0") else tag)
-        if 2 * len(prefixed) >= len(kinds) or all(tag.isdigit() for tag in kinds):
-            return
-        if all(tag.upper() in _ROLE_OF for tag in kinds):
-            self.parse = lambda tag: parse_tag(tag.upper())
-        elif "O" in tags:
-            self.parse = lambda tag: Tag("O") if tag == "O" else Tag("I", tag)
-            self.guess = "records whose tags have no B- or I-, read with neighbours of one type as one entity"
-        else:
-            self.parse = lambda tag: Tag("S", tag)
-            self.guess = "records whose tags have no B-, I- or O, read as parts of speech: one entity a token"
+
+def style_of(tags: set[str]) -> str:
+    kinds = tags - {"O"}
+    marked = {tag for tag in kinds if len(tag) > 1 and parse_tag(tag)}
+    if 2 * len(marked) >= len(kinds) or all(tag.isdigit() for tag in kinds):
+
+        def fit(pattern: re.Pattern[str]) -> tuple[int, int]:
+            roles = [match["role"] for tag in marked if (match := pattern.fullmatch(tag))]
+            return len(roles), len({"B", "I"}.intersection(roles))
+
+        return "suffixed" if fit(_SUFFIXED) > fit(_PREFIXED) else "prefixed"
+    if all(tag.upper() in _ROLE_OF for tag in kinds):
+        return "word boundaries"
+    return "bare types" if "O" in tags else "parts of speech"
+
+
+class TagReader:
+    """Reads tags as entities, in the style of the training data if a sample of the tags allows it, or else its own."""
+
+    def __init__(self, sample: Iterable[str], context: ReadContext) -> None:
+        tags, trained = set(sample), context.trained.get("tags", "")
+        self.context, self.style = context, style_of(tags)
+        are_bare = not any(len(tag) > 1 and parse_tag(tag) for tag in tags)
+        can_be_either_end = all(_PREFIXED.fullmatch(tag) and _SUFFIXED.fullmatch(tag) for tag in tags - {"O"})
+        if trained == "bare types" or (trained == "parts of speech" and "O" not in tags):
+            self.style = trained if are_bare and self.style != "word boundaries" else self.style
+        elif trained in ("prefixed", "suffixed") and can_be_either_end:
+            self.style = trained
 
     def read(
         self, tokens: Sequence[str], tags: Sequence[str], places: Sequence[Place], by_character: bool
     ) -> tuple[str, list[Entity]]:
-        parsed = []
+        text, offsets = join_tokens(tokens, by_character)
+        return text, self.entities(tags, offsets, places)
+
+    def entities(
+        self, tags: Sequence[str], offsets: Sequence[tuple[int, int]], places: Sequence[Place]
+    ) -> list[Entity]:
+        parsed, parse, guess, notices = [], _STYLES[self.style], _GUESSES.get(self.style), self.context.notices
+        self.context.inferred.setdefault("tags", self.style)
         for tag, place in zip(tags, places, strict=True):
-            if (known := self.parse(tag)) is None or not tag:
+            if (known := parse(tag)) is None or not tag:
                 raise InputError(f"{tag!r} is not a tag that we can read. Write O, or B-, I-, M-, E- or S-TYPE.", place)
             parsed.append(known)
-        if self.guess:
-            self.notices.add(self.guess, places[0])
-        text, offsets = join_tokens(tokens, by_character)
+        if guess:
+            notices.add(guess, places[0])
         entities = []
         for (start, end, label), opened, _ in find_runs(parsed):
-            if not (opened or self.guess):
-                self.notices.add("entities with no opening B- tag (as in IOB1), read as if they had one", places[start])
+            if not (opened or guess):
+                notices.add("entities with no opening B- tag (as in IOB1), read as if they had one", places[start])
             entities.append(Entity(offsets[start][0], offsets[end - 1][1], label))
-        return text, entities
+        return entities
 
 
 def join_tokens(tokens: Sequence[str], by_character: bool) -> tuple[str, list[tuple[int, int]]]:

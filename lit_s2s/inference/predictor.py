@@ -77,7 +77,8 @@ class Predictor:
         **decode: Any,
     ) -> list[Prediction]:
         """One dict for each text or record, in order. Keywords replace the ``decode`` settings for this call."""
-        processor, reader = self.processor.with_decode(decode), Reader(self.processor.record_type)
+        processor = self.processor.with_decode(decode)
+        reader = Reader(processor.record_type).for_model(processor.settings)
         records = reader.parse([inputs] if isinstance(inputs, str | dict) else inputs, labelled=False)
         examples = processor.examples(records, reader.notices)
         reader.notices.report()

@@ -25,7 +25,7 @@ class ClassifyProcessor(Processor[ClassifySettings]):
     ) -> ClassifySettings:
         if settings.pairs is None and len(sizes := {len(record.inputs) for record in records}) == 1:
             settings = replace(settings, pairs=sizes == {2})
-        kind, known = settings.kind or kind_of(records), set(map(str, settings.labels))
+        kind, known = settings.kind or kind_of(records, settings.labels), set(map(str, settings.labels))
         if settings.kind is None:
             log.info("The labels make this %s. If that is wrong, set task.kind.", kind)
         if kind == "regression":

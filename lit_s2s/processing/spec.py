@@ -62,6 +62,8 @@ class ModelSpec(Generic[S]):
         settings = asdict(self.settings)
         if settings.get("start_token"):  # left out at its default, so that older releases can open the model
             del settings["start_token"]
+        if settings["layout"] is None:
+            del settings["layout"]
         return {"architecture": self.architecture, "config": dict(self.config), **settings}
 
     @property

@@ -55,6 +55,7 @@ class TaskModule(LightningModule):
         optim: The keys of the ``optim`` config group.
         max_length: The most tokens of input in one sequence, special tokens included.
         activation_checkpointing: Recompute each layer in the backward pass, which saves memory and costs time.
+        layout: How the training files were read. Training sets it, and other files are then read in the same way.
     """
 
     processor_type: ClassVar[type[Processor[Any]]]
@@ -157,11 +158,11 @@ class TaskModule(LightningModule):
     def collate(self, records: Sequence[str | dict[str, Any]]) -> Batch:
         """A batch from dicts or texts, for calling the module directly or as a DataLoader's ``collate_fn``."""
         self.configure_model()
-        reader = Reader(self.processor.record_type)
+        reader = Reader(self.processor.record_type).for_model(self.settings)
         items = [records] if isinstance(records, str | dict) else records
         if not len(items):
             raise InputError("There are no records. Give at least one text or dict.")
-        parsed = reader.parse(items, labelled=reader.has_labels(items))
+        parsed = reader.parse(items, labelled=reader.has_labels(items[0]))
         examples = self.processor.direct_examples(parsed, reader.notices, lambda: int(torch.randint(2**62, ())))
         reader.notices.report()
         return self.collate_examples(examples)

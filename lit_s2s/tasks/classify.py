@@ -33,5 +33,6 @@ class ClassifyModule(TaskModule):
         optim: Config | None = None,
         max_length: int | None = None,
         activation_checkpointing: bool = False,
+        layout: Config | None = None,
     ) -> None:
         super().__init__(locals())

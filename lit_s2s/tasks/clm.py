@@ -30,5 +30,6 @@ class ClmModule(TaskModule):
         optim: Config | None = None,
         max_length: int | None = None,
         activation_checkpointing: bool = False,
+        layout: Config | None = None,
     ) -> None:
         super().__init__(locals())

@@ -31,5 +31,6 @@ class MlmModule(TaskModule):
         optim: Config | None = None,
         max_length: int | None = None,
         activation_checkpointing: bool = False,
+        layout: Config | None = None,
     ) -> None:
         super().__init__(locals())

@@ -35,5 +35,6 @@ class NerModule(TaskModule):
         optim: Config | None = None,
         max_length: int | None = None,
         activation_checkpointing: bool = False,
+        layout: Config | None = None,
     ) -> None:
         super().__init__(locals())

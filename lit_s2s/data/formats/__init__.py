@@ -1,13 +1,5 @@
-"""The formats that every task reads, in the order that detection tries them."""
+"""One file for each layout, with its name, its signature and its reader. Each record type lists those that it reads."""
 
-from lit_s2s.data.formats.binary_tables import BINARY_FORMATS
-from lit_s2s.data.formats.delimited import DELIMITED_FORMATS
-from lit_s2s.data.formats.json_files import JSON_FORMATS
-from lit_s2s.data.formats.plain import TEXT
-from lit_s2s.data.record import Format
+from lit_s2s.data.formats import csv, json, jsonl, parquet, text, tsv, xlsx
 
-
-def formats(**own: Format) -> dict[str, Format]:
-    """A task's own formats come before the looser shared ones, or replace those of the same name."""
-    looser = {name: kind for name, kind in (DELIMITED_FORMATS | {"text": TEXT}).items() if name not in own}
-    return BINARY_FORMATS | JSON_FORMATS | own | looser
+SHARED = (jsonl.FORMAT, json.FORMAT, tsv.FORMAT, csv.FORMAT, xlsx.FORMAT, parquet.FORMAT, text.FORMAT)

@@ -3,16 +3,20 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
+from lit_s2s.chinese import UNSPACED
+from lit_s2s.data.context import ReadContext
+from lit_s2s.data.delimited import split_rows
 from lit_s2s.data.files import DataFile
-from lit_s2s.data.formats.delimited import split_rows
-from lit_s2s.data.record import Format, ReadContext, Row
+from lit_s2s.data.rows import Format, Rank, Row
 from lit_s2s.data.tags import TagReader, parse_tag
 from lit_s2s.errors import InputError
 
 _SENTENCE_ID = re.compile(r"sent(ence)?[ _]?(id|idx|no|num|number|#)|句子编号", re.IGNORECASE)
+_BARE_TAG = re.compile(r"[!-`{-~]{1,12}|[A-Za-z][a-z]{0,3}\d?")  # as in NN, PRP$, nr and Ng
+_NO_TOKEN = re.compile(r"\x02|^\[[\[({\"']|^\{[\"']")  # a list of tokens, or JSON
 _WITH_POSITION = re.compile(r"(\D+|\d)(\d\d?)")  # the Weibo corpus appends each character's place in its word
 
 
@@ -24,7 +28,7 @@ class Line(NamedTuple):
 def _lines(file: DataFile, lines: Sequence[str]) -> list[Line]:
     if file.suffix == ".csv":
         delimiter = max(",;\t", key=lambda mark: sum(mark in line for line in lines[:200]))
-        rows = split_rows(file, lines, delimiter, strict=False)
+        rows = split_rows(file, (line + "\n" for line in lines), delimiter, strict=False)
         return [Line(number, cells if "".join(cells).strip() else []) for number, cells in rows]
     return [Line(number, _cells(line)) for number, line in enumerate(lines, 1)]
 
@@ -40,24 +44,37 @@ def _cells(line: str) -> list[str]:
     return [" ", *cells] if line.startswith(" ") and len(cells) == 1 else cells
 
 
-def _is_columns(file: DataFile, context: ReadContext) -> bool:
-    rows = [cells for _, cells in _lines(file, file.first_lines[:2000]) if cells and not cells[0].startswith("#")]
-    widths = Counter(len(cells) for cells in rows if len(cells) > 1 and not re.search(r"^[\[{]| ", cells[-1]))
-    if max(widths.values(), default=0) <= len(rows) / 2:
+def _recognises(file: DataFile, context: ReadContext) -> bool:
+    """Most lines have the same number of cells, and one column holds tags."""
+    lines = [cells for _, cells in _lines(file, file.first_lines[:2000]) if cells and not cells[0].startswith("#")]
+    rows = [
+        cells for cells in lines if len(cells) > 1 and " " not in cells[-1] and not any(map(_NO_TOKEN.search, cells))
+    ]
+    width, count = max(Counter(map(len, rows)).items(), key=lambda item: item[1], default=(0, 0))
+    if count <= len(lines) / 2:
         return False
-    if context.labelled:
-        return True
-    # For prediction the file may as well be one text a line, so real tags are required here.
-    rows = rows[1:] or rows
+    rows = [cells for cells in rows if len(cells) == width]
+    rows = rows[1:] if len(rows) > 1 and len(context.match(rows[0])) > 1 else rows
     marked = sum(any(" " not in cell and parse_tag(cell) for cell in cells[1:]) for cells in rows)
-    latin_after_chinese = sum(len(cells) == 2 and not cells[0].isascii() and cells[1].isascii() for cells in rows)
-    few_tags = len({cells[-1] for cells in rows}) <= len(rows) / 2
-    return marked > 0.8 * len(rows) or (few_tags and latin_after_chinese > 0.8 * len(rows))
+    if marked > (0.5 if context.labelled else 0.8) * len(rows):
+        return True
+    tags, few_tags = [cells[-1] for cells in rows], len({cells[-1] for cells in rows}) <= len(rows) / 2
+    if not context.labelled:  # the file may as well be one text a line
+        latin_after_chinese = sum(width == 2 and not cells[0].isascii() and cells[1].isascii() for cells in rows)
+        return few_tags and latin_after_chinese > 0.8 * len(rows) and _are_tokens(rows)
+    is_chosen = isinstance(context.chosen.get("entities"), int)
+    return _are_tokens(rows) and (is_chosen or few_tags or all(map(_BARE_TAG.fullmatch, tags)) or "O" in tags)
+
+
+def _are_tokens(rows: list[list[str]]) -> bool:
+    """Whether the cells before the tag are words, and not sentences."""
+    sentences = [c for cells in rows for c in cells[:-1] if " " in c.strip() or len(UNSPACED.findall(c)) > 4]
+    return len(sentences) < len(rows) / 4
 
 
 def _read(file: DataFile, context: ReadContext) -> Iterator[Row]:
     lines, header = _token_lines(file, context)
-    lines, header = _by_sentence_id(lines, header)
+    lines, header = _by_sentence_id(lines, header, context)
     rows = [line.cells for line in lines if line.cells]
     if not rows:
         return
@@ -70,7 +87,7 @@ def _read(file: DataFile, context: ReadContext) -> Iterator[Row]:
         context.notices.add("files whose tokens end in a position number, which was removed", file.at())
     spelling = {token: _WITH_POSITION.sub(r"\1", token) if positioned else token for token in tokens}
     by_character = sum(len(spelling[cells[token_column]]) == 1 for cells in rows) > 0.9 * len(rows)
-    reader = TagReader((cells[tag_column] for cells in rows), context.notices)
+    reader = TagReader((cells[tag_column] for cells in rows), context)
     for is_sentence, group in groupby(lines, lambda line: bool(line.cells)):
         if is_sentence:
             numbers, sentence = zip(*group, strict=True)
@@ -93,13 +110,15 @@ def _token_lines(file: DataFile, context: ReadContext) -> tuple[list[Line], list
     tags = {cells[-1] for cells in plain}
     kept: list[Line] = []
     header: list[str] = []
+    is_first = True
     for number, cells in lines:
         if cells and cells[0].startswith("#"):  # a line that starts with # is a token if it has a tag
             if len(cells) != width or not (cells[-1] in tags or parse_tag(cells[-1])):
                 continue
-        elif number == 1 and len(cells) > 1 and len(context.match(cells)) > 1 and not parse_tag(cells[-1]):
+        elif is_first and len(cells) > 1 and len(context.match(cells)) > 1 and not parse_tag(cells[-1]):
             header = cells if len(cells) == width else []
             continue
+        is_first = is_first and not cells
         if len(cells) == width - 1 and texts[number - 1].startswith(" "):
             cells = [" ", *cells]
         if cells and len(cells) != width:
@@ -112,9 +131,13 @@ def _token_lines(file: DataFile, context: ReadContext) -> tuple[list[Line], list
     return kept, header
 
 
-def _by_sentence_id(lines: list[Line], header: list[str]) -> tuple[list[Line], list[str]]:
-    """Tables from Kaggle and simpletransformers number their sentences, in place of blank lines."""
+def _by_sentence_id(lines: list[Line], header: list[str], context: ReadContext) -> tuple[list[Line], list[str]]:
+    """Tables from Kaggle, simpletransformers and early doccano number their sentences, in place of blank lines."""
     column = next((index for index, name in enumerate(header) if _SENTENCE_ID.fullmatch(name.strip())), None)
+    first = [cells[0] for _, cells in lines if len(cells) > 2]
+    repeats = sum(a == b for a, b in pairwise(first))  # the numbers of tokens would rise
+    if not (header or context.chosen) and all(map(str.isdecimal, first)) and repeats > len(first) / 2:
+        column = 0
     if column is None:
         return lines, header
     parted, current = [], ""
@@ -129,6 +152,8 @@ def _by_sentence_id(lines: list[Line], header: list[str]) -> tuple[list[Line], l
 def _columns(rows: list[list[str]], header: list[str], context: ReadContext, file: DataFile) -> tuple[int, int]:
     """Tokens are first, or second after a column of numbers. Tags are in the last column that looks like tags."""
     if len(named := context.match(header)) == 2:
+        for role, name in named.items():
+            context.infer_field(role, name)
         return header.index(named["text"]), header.index(named["entities"])
     width = len(rows[0])
     token = int(width > 2 and all(cells[0].isdigit() for cells in rows))
@@ -136,17 +161,25 @@ def _columns(rows: list[list[str]], header: list[str], context: ReadContext, fil
     tagged = [
         c for c in range(token + 1, width) if sum(bool(parse_tag(cells[c])) for cells in sample) > len(sample) / 2
     ]
-    chosen = [context.chosen.get("text", token + 1), context.chosen.get("entities", max(tagged, default=width - 1) + 1)]
+    trained = context.trained.get("columns", [])
+    usual = (token + 1, max(tagged, default=width - 1) + 1)
+    if is_as_trained := context.trained.get("format") == "columns" and len(trained) == width:
+        usual = (trained.index("text") + 1, trained.index("entities") + 1)
+    chosen = [context.chosen.get("text", usual[0]), context.chosen.get("entities", usual[1])]
     numbers = [number - 1 for number in chosen if isinstance(number, int) and number <= width]
     if len(numbers) < 2:
         raise InputError(
             f"this file has {width} unnamed columns. Set `data.fields` to numbers up to {width}.", file.path
         )
-    if width > 2 and "entities" not in context.chosen and len(tagged) != 1:
+    if width > 2 and "entities" not in context.chosen and len(tagged) != 1 and not is_as_trained:
         context.notices.add(
-            f"files whose tags were read from column {numbers[1] + 1} (see data.fields.entities)", file.at()
+            f"files whose tags were read from column {numbers[1] + 1} (see `data.fields.entities`)", file.at()
         )
+    if numbers[0] == numbers[1]:
+        raise InputError("the tokens and the tags are in the same column. Check `data.fields`.", file.path)
+    roles = dict(zip(numbers, ("text", "entities"), strict=True))
+    context.inferred.setdefault("columns", [roles.get(column, str(column + 1)) for column in range(width)])
     return numbers[0], numbers[1]
 
 
-COLUMNS = Format(_is_columns, _read)
+FORMAT = Format("columns", Rank.TASK, _recognises, _read)

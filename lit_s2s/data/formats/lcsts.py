@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator
 
+from lit_s2s.data.context import ReadContext
 from lit_s2s.data.files import DataFile
 from lit_s2s.data.limits import RECORD_CHARACTERS, too_long
-from lit_s2s.data.record import Format, ReadContext, Row
+from lit_s2s.data.rows import Format, Rank, Row
 from lit_s2s.errors import InputError
 
 _OPENING = re.compile(r"\s*<doc id=\"?(\w{1,99})\"?>")
@@ -37,4 +38,4 @@ def _read(file: DataFile, context: ReadContext) -> Iterator[Row]:
         raise InputError("this <doc> never closes, so the file may be cut short. End it with </doc>.", file.at(start))
 
 
-LCSTS = Format(lambda file, context: bool(_OPENING.match(file.head)), _read)
+FORMAT = Format("lcsts", Rank.MARKED, lambda file, context: bool(_OPENING.match(file.head)), _read)

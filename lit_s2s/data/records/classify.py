@@ -1,23 +1,18 @@
 """The record of classification and regression, for one text or a pair."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
+from lit_s2s.data.context import Layout, ReadContext
 from lit_s2s.data.demo import reviews
-from lit_s2s.data.formats import formats
-from lit_s2s.data.record import ReadContext, Record, Row, as_text, take_roles
-from lit_s2s.data.records.class_labels import (
-    SEPARATORS,
-    Answer,
-    Label,
-    as_number,
-    detect_label_lists,
-    read_answer,
-    split_at,
-)
+from lit_s2s.data.formats import SHARED, doccano, fasttext, folders, label_studio, toutiao
+from lit_s2s.data.record import Record
+from lit_s2s.data.records.class_labels import SEPARATORS, Answer, Label, LabelReader, as_number, read_answer, split_at
+from lit_s2s.data.records.seq2seq import Pair
+from lit_s2s.data.rows import Row, as_lines, field_names, take_roles
 from lit_s2s.errors import InputError
 from lit_s2s.schema import LabelKind
 
@@ -27,6 +22,7 @@ _TEXTS = (
 )
 _PAIRS = "text_pair text_b text2 sentence2 question2 hypothesis answer 句子2"
 _GRADES = ("score", "similarity", "分数", "得分", "相似度")
+_SKIPPED = "records skipped for an empty text or label (for no labels, write [])"
 _LABELS = "label labels category class target sentiment tags rating 标签 类别 分类"
 
 
@@ -43,21 +39,22 @@ class ClassifyRecord(Record):
         "text_pair": tuple(_PAIRS.split()),
         "label": (*_LABELS.split(), *_GRADES),
     }
-    formats: ClassVar = formats()
+    formats = (*SHARED, fasttext.FORMAT, toutiao.FORMAT, folders.FORMAT)
+    row_formats = (label_studio.FORMAT, doccano.FORMAT)
 
     @classmethod
     def parse(cls, row: Row, context: ReadContext) -> Self | None:
-        place, names = row.place, context.match(list(row.fields))
+        place, names = row.place, field_names(row, context)
         has_pair = "text_pair" in names or "text_pair" in context.chosen
         roles = ["text", "text_pair"] if has_pair else ["text"]
         values, extra = take_roles(row, context, [*roles, "label"] if context.labelled else roles)
-        text = as_text(values["text"], "text", place)
-        pair = as_text(values["text_pair"], "text_pair", place) if has_pair else None
+        text = as_lines(values["text"], "text", place, context.notices)
+        pair = as_lines(values["text_pair"], "text_pair", place, context.notices) if has_pair else None
         if not context.labelled:
             return cls(text, pair, None, place=place, extra=extra)
-        label = read_answer(values["label"], place)
+        label = read_answer(values["label"], place, context)
         if not text.strip() or label == "" or pair == "":
-            context.notices.add("records skipped for an empty text or label (for no labels, write [])", place)
+            context.notices.add(_SKIPPED, place)
             return None
         return cls(text, pair, label, str(names.get("label")).casefold() in _GRADES, place=place, extra=extra)
 
@@ -65,12 +62,37 @@ class ClassifyRecord(Record):
     def parse_all(cls, rows: Iterable[Row], context: ReadContext) -> Iterator[Self]:
         rest = super().parse_all(rows, context)
         sample = list(islice(rest, 5000)) if context.labelled else []
-        how, read = detect_label_lists([record.label for record in sample if record.label is not None]) or ("", None)
+        if not sample:
+            yield from rest
+            return
+        first, answers = sample[0], [record.label for record in sample if record.label is not None]
+        labels = LabelReader(
+            answers, first.place, context, are_pairs=first.text_pair is not None, are_grades=first.is_grade
+        )
         for record in chain(sample, rest):
-            if read and record.label is not None and (label := read(record.label)) != record.label:
-                context.notices.add(f"records whose label was read {how}", record.place)
-                record = replace(record, label=label)
+            if (label := labels.read(cast(Answer, record.label), record.place)) == "":
+                context.notices.add(
+                    f"records skipped because the label {record.label} means that there is none", record.place
+                )
+            else:
+                yield record if label is record.label else replace(record, label=label)
+
+    @classmethod
+    def reviewed(cls, records: Iterable[Self], context: ReadContext) -> Iterator[Self]:
+        by_label: dict[str, Self] = {}
+        for record in records:
+            by_label.setdefault(str(record.label), record)
             yield record
+        if by_label:
+            context.inferred.setdefault("kind", context.kind or kind_of(list(by_label.values()), context.labels))
+
+    @classmethod
+    def is_plausible(cls, records: Sequence[Self], layout: Layout) -> bool:
+        """The labels are named as such, or are numbers or lists, or repeat."""
+        is_named = "columns" not in layout and layout.get("fields", {}).get("label") not in Pair.roles["target"]
+        labels = [record.label for record in records]
+        are_values = all(isinstance(label, list) or as_number(label) is not None for label in labels)
+        return is_named or are_values or len(set(map(str, labels))) <= len(labels) / 2
 
     @classmethod
     def arrange(cls, columns: list[list[str]], *, labelled: bool) -> list[str]:
@@ -122,12 +144,14 @@ class ClassifyRecord(Record):
         return {"text": self.text} if self.text_pair is None else {"text": self.text, "text_pair": self.text_pair}
 
 
-def kind_of(records: Sequence[ClassifyRecord]) -> LabelKind:
-    """Numbers are grades if some are fractions, if their field says so, or if pairs have five or more of them."""
+def kind_of(records: Sequence[ClassifyRecord], classes: Collection[Label] = ()) -> LabelKind:
+    """Numbers are grades if some are fractions, if their field says so, or if pairs have five or more of them;
+    but never if the ``classes`` are named.
+    """
     if any(isinstance(record.label, list) for record in records):
         return "multi_label"
     values = {as_number(record.label) for record in records}
-    if None in values:
+    if None in values or classes:
         return "single_label"
     are_graded_pairs = records[0].text_pair is not None and len(values) >= 5
     has_fractions = any(value % 1 for value in values if value)

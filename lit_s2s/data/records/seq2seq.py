@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
+from lit_s2s.data.context import ReadContext
 from lit_s2s.data.demo import numbers
-from lit_s2s.data.formats import formats
-from lit_s2s.data.formats.lcsts import LCSTS
-from lit_s2s.data.formats.plain import PARALLEL
-from lit_s2s.data.record import ReadContext, Record, Row, as_text, take_roles
+from lit_s2s.data.formats import SHARED, alpaca, chat, label_studio, lcsts, parallel, prefix
+from lit_s2s.data.record import Record
+from lit_s2s.data.rows import Row, as_lines, take_roles
 
 _SOURCES = (
     "source src source_text src_text input input_text inputs instruction prompt question query article document "
@@ -26,15 +26,16 @@ class Pair(Record):
 
     task = "seq2seq"
     roles: ClassVar = {"source": tuple(_SOURCES.split()), "target": tuple(_TARGETS.split())}
-    formats: ClassVar = formats(lcsts=LCSTS, parallel=PARALLEL)
+    formats: ClassVar = (*SHARED, lcsts.FORMAT, parallel.FORMAT)
+    row_formats = (label_studio.FORMAT, chat.FORMAT, alpaca.FORMAT, prefix.FORMAT)
 
     @classmethod
     def parse(cls, row: Row, context: ReadContext) -> Self | None:
         values, extra = take_roles(row, context, ["source", "target"] if context.labelled else ["source"])
-        source = as_text(values["source"], "source", row.place)
+        source = as_lines(values["source"], "source", row.place, context.notices)
         if not context.labelled:
             return cls(source, None, place=row.place, extra=extra)
-        target = as_text(values["target"], "target", row.place)
+        target = as_lines(values["target"], "target", row.place, context.notices)
         if not source.strip() or not target.strip():
             context.notices.add("records skipped for an empty source or target", row.place)
             return None

@@ -2,35 +2,17 @@
 
 import re
 import sysconfig
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+from lit_s2s.data.context import ReadContext
 from lit_s2s.data.demo import bulletins
-from lit_s2s.data.documents import PIECE_CHARACTERS, split_documents
-from lit_s2s.data.files import DataFile
-from lit_s2s.data.formats import formats
-from lit_s2s.data.formats.delimited import DELIMITED_FORMATS
-from lit_s2s.data.formats.plain import TEXT
-from lit_s2s.data.record import Format, ReadContext, Record, Row, as_text, take_roles
+from lit_s2s.data.formats import SHARED, chat, label_studio
+from lit_s2s.data.record import Record
+from lit_s2s.data.rows import Row, as_lines, take_roles
 
-
-def _read_documents(file: DataFile, context: ReadContext) -> Iterator[Row]:
-    if not context.labelled and context.document == "line":  # to predict, an empty line is an input too
-        yield from TEXT.rows(file, context)
-        return
-    pieces = []
-    for piece in split_documents(file.stream(PIECE_CHARACTERS), str(file.path), context.document):
-        pieces.append(piece)
-        if piece.is_last:
-            yield Row({"text": "".join(piece.text for piece in pieces)}, pieces[0].place, by_role=True)
-            pieces = []
-
-
-def _by_suffix(suffix: str, kind: Format) -> Format:
-    """Prose and code are full of tabs and commas, so only its name makes a file a table."""
-    return Format(lambda file, context: file.suffix == suffix, kind.rows)
+_TEXTS = "text content document sentence code body paragraphs 文本 内容 正文"
 
 
 @dataclass
@@ -39,16 +21,14 @@ class Text(Record):
     labelled: bool  # whether to learn from it, and not just to read it
 
     when_too_long = "spread over several blocks"
-    roles: ClassVar = {"text": ("text", "content", "document", "sentence", "code", "body", "文本", "内容", "正文")}
-    formats: ClassVar = formats(
-        **{name: _by_suffix(f".{name}", kind) for name, kind in DELIMITED_FORMATS.items()},
-        text=Format(TEXT.recognises, _read_documents),
-    )
+    roles: ClassVar = {"text": tuple(_TEXTS.split())}
+    formats = SHARED
+    row_formats = (label_studio.FORMAT, chat.FORMAT)
 
     @classmethod
     def parse(cls, row: Row, context: ReadContext) -> Self | None:
         values, extra = take_roles(row, context, ["text"])
-        text = as_text(values["text"], "text", row.place)
+        text = as_lines(values["text"], "text", row.place, context.notices)
         if context.labelled and not text.strip():
             context.notices.add("records skipped for an empty text", row.place)
             return None

@@ -2,13 +2,16 @@
 
 import os
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any, cast
 
 from lightning import LightningDataModule
 
 from lit_s2s.data.batching import RecordBatches
+from lit_s2s.data.context import Layout, describe
 from lit_s2s.data.corpus import Corpus
-from lit_s2s.data.reading import Reader, hold_out
+from lit_s2s.data.reading import Reader, as_paths, hold_out
+from lit_s2s.data.task_hints import read_for_task
 from lit_s2s.errors import InputError, Notices, log
 from lit_s2s.processing.pretraining import PretrainingProcessor
 from lit_s2s.schema import Data, DataSettings, DocumentUnit, Seq2SeqSettings
@@ -85,28 +88,36 @@ class TextDataModule(LightningDataModule):
         is_corpus = issubclass(task.processor_type, PretrainingProcessor) and "predict" not in sources
         document = self.for_task.get("document") or (task.settings.document if is_corpus else "line")
         reader = Reader(task.processor_type.record_type, **self.reading, document=document)
+        reader = reader.for_model(task.settings, trained="train" not in sources)
         self.splits |= (self._prepare_corpora if is_corpus else self._prepare_records)(task, sources, reader)
         self._processor = task.processor
         return reader.notices
 
     def _prepare_records(self, task: TaskModule, sources: dict[str, Any], reader: Reader[Any]) -> dict[str, Split]:
-        for name in ("test", "predict"):
-            if (data := sources.pop(name, None)) is not None:
-                self.streams[name] = RecordBatches(data, reader, self.eval_batch_size, labelled=name == "test")
-        records = {name: reader.read(data) for name, data in sources.items() if data is not None}
-        if "val" in sources and "val" not in records:
+        records, for_task = {}, dict(self.for_task)
+        if "train" in sources:
+            records["train"] = read_for_task(reader, sources["train"])
+            reader.layout = for_task["layout"] = _reported(reader.inferred, sources["train"])
+        if sources.get("val") is not None:
+            records["val"] = reader.read(sources["val"])
+        elif "val" in sources:
             records["train"], records["val"] = hold_out(records["train"], self.val_size, self.seed)
-        task.fit_to_data(records.get("train"), **self.for_task)
+        for name in ("test", "predict"):
+            if name in sources:
+                self.streams[name] = RecordBatches(sources[name], reader, self.eval_batch_size, labelled=name == "test")
+        task.fit_to_data(records.get("train"), **for_task)
         task.configure_model()  # a subclass may add to it
         return {name: record_split(task.processor, split, reader.notices) for name, split in records.items()}
 
     def _prepare_corpora(self, task: TaskModule, sources: dict[str, Any], reader: Reader[Any]) -> dict[str, Split]:
-        corpora = {
-            name: None if data is None else Corpus(data, reader.with_fresh_notices()) for name, data in sources.items()
-        }
-        for corpus in filter(None, corpora.values()):
-            corpus.check()
-        task.fit_to_data(corpora.get("train"), **self.for_task)
+        corpora, for_task = dict[str, Corpus | None].fromkeys(sources), dict(self.for_task)
+        for name in sorted(sources, key=lambda name: name != "train"):
+            if sources[name] is not None:
+                corpora[name] = corpus = Corpus(sources[name], reader)
+                layout = corpus.check()
+                if name == "train":
+                    reader.layout = for_task["layout"] = _reported(layout, sources[name])
+        task.fit_to_data(corpora.get("train"), **for_task)
         task.configure_model()
         return block_splits(task.processor, corpora, reader.notices, self.val_size, self.seed)
 
@@ -151,3 +162,10 @@ class TextDataModule(LightningDataModule):
         if self.trainer is None:
             raise InputError("A TextDataModule takes its tokenizer from a task. Pass both to a lightning.Trainer.")
         return cast(TaskModule, self.trainer.lightning_module)
+
+
+def _reported(layout: Layout, data: Data) -> Layout:
+    """A copy, which the splits that are read next leave as it is."""
+    if as_paths(data):
+        log.info("The training data is read as: %s.", describe(layout))
+    return deepcopy(layout)

@@ -1,43 +1,36 @@
-"""Excel workbooks and Parquet files. Messages give a row's number as its line."""
+"""Excel workbooks. Messages give a row's number as its line."""
 
 import io
-import json
 import re
 import warnings
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import datetime, time
 from itertools import islice
 from typing import Any
 
 from lit_s2s.data import limits
+from lit_s2s.data.context import ReadContext
 from lit_s2s.data.files import DataFile
-from lit_s2s.data.formats.tables import Cells, find_header, table_rows
-from lit_s2s.data.record import Format, ReadContext, Row
+from lit_s2s.data.rows import Format, Rank, Row
+from lit_s2s.data.tables import Cells, find_header, table_rows
 from lit_s2s.errors import InputError
 
 _FORMULA = re.compile(rb"[<:]f[ >]")
 
 
-@contextmanager
-def _refusing(file: DataFile, kind: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:  # a damaged file fails anywhere in the zip, XML or Thrift parsers
-        cause = " ".join(str(error).split())[:120] or type(error).__name__
-        raise InputError(f"this is not a whole {kind} ({cause}). Unpack it, or save it again.", file.path) from None
-
-
-def _read_workbook(file: DataFile, context: ReadContext) -> Iterator[Row]:
+def _read(file: DataFile, context: ReadContext) -> Iterator[Row]:
     from openpyxl import load_workbook
 
-    with file.unpacked() as source, _refusing(file, "Excel workbook"), warnings.catch_warnings():
+    with file.unpacked() as source, file.parsed_as("Excel workbook"), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about styles and extensions, which we do not read
         content = io.BytesIO(source.read(limits.WHOLE_FILE_BYTES))
-        if sum(member.file_size for member in zipfile.ZipFile(content).infolist()) > limits.WHOLE_FILE_BYTES:
+        members = zipfile.ZipFile(content).infolist()
+        if not any(member.filename.startswith("xl/") for member in members):
+            raise InputError(
+                "this is a zip archive, and not a workbook. Unpack it, and name its data files.", file.path
+            )
+        if sum(member.file_size for member in members) > limits.WHOLE_FILE_BYTES:
             raise limits.too_large(file.path)
         book = load_workbook(content, read_only=True, data_only=True)
     samples = {
@@ -63,7 +56,7 @@ def _count_unsaved_formulas(file: DataFile, content: io.BytesIO, sheet: Any, con
     """A script that writes a formula saves no value for it. openpyxl shows the formula or the value, never both."""
     from openpyxl import load_workbook
 
-    with _refusing(file, "Excel workbook"), warnings.catch_warnings(action="ignore"):
+    with file.parsed_as("Excel workbook"), warnings.catch_warnings(action="ignore"):
         archive = zipfile.ZipFile(content)
         if not any(_FORMULA.search(archive.read(name)) for name in archive.namelist() if "worksheets/" in name):
             return
@@ -84,7 +77,7 @@ def _has_known_header(sample: list[Cells], context: ReadContext) -> bool:
 
 def _cells(file: DataFile, sheet: Any) -> Iterator[Cells]:
     sheet.reset_dimensions()  # many writers state them wrongly, and rows would be lost
-    with _refusing(file, "Excel workbook"):
+    with file.parsed_as("Excel workbook"):
         for line, row in enumerate(sheet.iter_rows(), 1):
             if error := next((cell.value for cell in row if cell.data_type == "e"), None):
                 raise InputError(f"a cell of this row shows the error {error}. Repair or clear it.", file.at(line))
@@ -95,7 +88,7 @@ def _shown(value: Any) -> str:
     from openpyxl.utils.escape import unescape
 
     if isinstance(value, str):
-        return unescape(value).replace("\r\n", "\n")
+        return unescape(value)
     if isinstance(value, float):
         return f"{value:.15g}"
     if isinstance(value, datetime) and value.time() == time():
@@ -103,34 +96,4 @@ def _shown(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def _read_parquet(file: DataFile, context: ReadContext) -> Iterator[Row]:
-    from pyarrow.parquet import ParquetFile
-
-    with file.unpacked() as source, _refusing(file, "Parquet file"):
-        table = ParquetFile(source)
-        # The datasets library stores classes and tags as numbers, and their names here.
-        features = json.loads((table.schema_arrow.metadata or {}).get(b"huggingface", "{}")).get("info", {})
-        classes = {name: _class_names(feature) for name, feature in features.get("features", {}).items()}
-        rows = (row for batch in table.iter_batches(256, use_threads=False) for row in batch.to_pylist())
-        for number, row in enumerate(rows, 1):
-            yield Row({name: _plain(value, classes.get(name)) for name, value in row.items()}, file.at(number))
-
-
-def _class_names(feature: Any) -> list[str] | None:
-    if isinstance(feature, list):
-        return _class_names(feature[0])
-    return _class_names(feature["feature"]) if "feature" in feature else feature.get("names")
-
-
-def _plain(value: Any, names: list[str] | None) -> Any:
-    if isinstance(value, list):
-        return [_plain(item, names) for item in value]
-    if names and isinstance(value, int):
-        return names[value] if value >= 0 else None  # -1 marks a row with no label
-    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
-
-
-BINARY_FORMATS = {
-    "xlsx": Format(lambda file, context: file.binary_format == "xlsx", _read_workbook),
-    "parquet": Format(lambda file, context: file.binary_format == "parquet", _read_parquet),
-}
+FORMAT = Format("xlsx", Rank.MARKED, lambda file, context: file.binary_format == "xlsx", _read)

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
+from lit_s2s.data.context import ReadContext, fold
 from lit_s2s.data.files import DataFile
-from lit_s2s.data.record import ReadContext, Row, brief
+from lit_s2s.data.rows import Row, brief
 from lit_s2s.errors import InputError
 
 Cells = tuple[int, list[str]]  # a line number, and the row that starts there
@@ -15,12 +16,12 @@ _SAMPLE = 1000  # rows
 
 
 def table_rows(file: DataFile, rows: Iterable[Cells], context: ReadContext) -> Iterator[Row]:
-    rest = ((line, [cell.strip().lstrip("\ufeff") for cell in cells]) for line, cells in rows)
+    rest = iter(rows)
     start, sample = [], []
-    for row in rest:
-        start.append(row)
-        if any(row[1]):
-            sample.append(row)
+    for line, written in rest:
+        start.append((line, written))
+        if any(cells := _cleaned(written)):
+            sample.append((line, cells))
         if len(sample) == _SAMPLE:
             break
     if not sample:
@@ -28,20 +29,26 @@ def table_rows(file: DataFile, rows: Iterable[Cells], context: ReadContext) -> I
     header = find_header(sample, context)
     if header is None:
         names, first = _name_columns(file, sample, context), sample[0][0]
+        context.inferred.setdefault("columns", names)
     else:
         line, cells = sample[header]
         names, first = [name or str(number) for number, name in enumerate(_trim(cells), 1)], line + 1
         if len({name.casefold() for name in names}) < len(names):
             raise InputError("two columns have the same name. Rename one.", file.at(line))
         context.notices.add("lines skipped above the header", file.at(sample[0][0]), header)
-    sets_aside = header is None and not context.chosen and names[0] not in context.roles
+    sets_aside = header is None and names[0] not in context.roles and any(name in context.roles for name in names)
     prompt = sample[0][1][0] if sets_aside and not sample[0][1][0].isdigit() else None
     keeps_empty = len(names) == 1 and not context.labelled  # an empty input gets its line of output too
-    for line, cells in chain(start, rest):
+    text = context.match(names).get("text") if context.record_type.has_offsets else None
+    for line, written in chain(start, rest):
+        cells = _cleaned(written)
         if line < first or not (any(cells) or keeps_empty):
             continue
         cells = cells or [""]
         if not len(_trim(cells)) <= len(names) <= len(cells):
+            if cells[0].startswith("# "):
+                context.notices.add("comment rows skipped", file.at(line))
+                continue
             raise InputError(
                 f"this row has {len(cells)} cells and the table has {len(names)} columns. "
                 "Add the missing cell, or put quotes around a cell that holds the separator or a line break.",
@@ -56,7 +63,14 @@ def table_rows(file: DataFile, rows: Iterable[Cells], context: ReadContext) -> I
         if header is not None and cells[: len(names)] == names and len(names) > 1:
             context.notices.add("repeated headers skipped", file.at(line))
         else:
-            yield Row(dict(zip(names, cells, strict=False)), file.at(line))
+            fields = dict(zip(names, cells, strict=False))
+            if text is not None and fields[text]:
+                fields[text] = written[names.index(text)]
+            yield Row(fields, file.at(line))
+
+
+def _cleaned(cells: list[str]) -> list[str]:
+    return [cell.strip().lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n") for cell in cells]
 
 
 def _trim(cells: list[str]) -> list[str]:
@@ -65,7 +79,9 @@ def _trim(cells: list[str]) -> list[str]:
 
 def find_header(table: Table, context: ReadContext) -> int | None:
     known = {name for names in context.roles.values() for name in names}
-    known |= {name.casefold() for name in context.chosen.values() if isinstance(name, str)}
+    preferred = [name for role in context.roles if (name := context.preferred(role)) is not None]
+    known |= {fold(name) for name in preferred if not str(name).isdecimal()}
+    is_numbered = preferred and all(str(name).isdecimal() for name in preferred)
     width = max(len(_trim(cells)) for _, cells in table[:200])
     for index, (_, cells) in enumerate(table[: HEADER_SEARCH if width > 1 else 1]):
         hits = sum(cell.casefold() in known for cell in cells)
@@ -73,7 +89,6 @@ def find_header(table: Table, context: ReadContext) -> int | None:
         looks_like_names = all(map(_is_name, _trim(cells))) or (index == 0 and max(map(len, cells)) <= 20)
         if hits > 1 or (hits and not is_note and looks_like_names):
             return index
-        is_numbered = context.chosen and all(isinstance(choice, int) for choice in context.chosen.values())
         if not (is_note or is_numbered) and all(map(_is_name, _trim(cells))):
             below = [cell for _, row in table[index + 1 : index + 20] for cell in row if cell and not cell.isdigit()]
             if below and not any(map(_is_name, below)):
@@ -94,14 +109,16 @@ def _name_columns(file: DataFile, table: Table, context: ReadContext) -> list[st
             "there is one column, so no labels. Separate cells with tabs in a .tsv, and commas in a .csv.",
             file.at(table[0][0]),
         )
-    if context.chosen:
-        context.notices.add(
-            f"files read with no header, so that {brief(table[0][1])} is a record", file.at(table[0][0])
-        )
+    trained = context.trained.get("columns", [])
+    if context.chosen or names == trained:
+        what = f"files read with no header, so that {brief(table[0][1])} is a record"
+        context.notices.add(what, file.at(table[0][0]), names != trained)
         return names
     columns = list(range(len(names)))
     if (len(columns) > 2 or not context.labelled) and not _holds_data(table):
         columns = columns[1:] or columns
+    if len(trained) == len(names) and columns == [n for n, name in enumerate(trained) if name in context.roles]:
+        return trained
     if len(columns) > len(context.roles):
         settings = " ".join(f"`data.fields.{role}=N`" for role in context.roles)
         raise InputError(

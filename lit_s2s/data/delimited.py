@@ -1,0 +1,50 @@
+"""What TSV and CSV share: telling them apart, and quoted cells."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+
+from lit_s2s.data import limits
+from lit_s2s.data.context import ReadContext
+from lit_s2s.data.files import DataFile
+from lit_s2s.data.tables import HEADER_SEARCH, Cells
+from lit_s2s.errors import InputError
+
+QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+
+
+def kind_of_table(file: DataFile, context: ReadContext) -> str | None:
+    """ "csv", "tsv" or neither. A header that we know proves more than tabs do, and tabs more than a name."""
+    by_name = {".csv": "csv", ".tsv": "tsv"}.get(file.suffix)
+    if context.is_pretraining:  # prose and code are full of tabs and commas
+        return by_name
+    lines = [line for line in file.first_lines[: HEADER_SEARCH if context.labelled else 1] if "\t" not in line]
+    if any(len(context.match(re.split("[,;]", line.replace('"', "")))) > 1 for line in lines):
+        return "csv"
+    is_tabbed = sum("\t" in line.strip(" ") for line in file.sample_lines) > len(file.sample_lines) / 2
+    return "tsv" if is_tabbed else by_name
+
+
+def quoted_rows(file: DataFile, delimiter: str, context: ReadContext) -> Iterator[Cells]:
+    """Spaces that open a cell are part of a text with offsets, unless the file pads its delimiters."""
+    bare = QUOTED.sub('"', file.head)
+    is_padded = delimiter in bare and not re.search(f"{re.escape(delimiter)}[^ \n]", bare)
+    skip_spaces = is_padded or f'{delimiter} "' in bare or not context.record_type.has_offsets
+    return split_rows(file, file.lines(verbatim=True), delimiter, skip_spaces=skip_spaces)
+
+
+def split_rows(
+    file: DataFile, lines: Iterable[str], delimiter: str, *, strict: bool = True, skip_spaces: bool = True
+) -> Iterator[Cells]:
+    csv.field_size_limit(max(csv.field_size_limit(), limits.RECORD_CHARACTERS))
+    reader = csv.reader(lines, delimiter=delimiter, strict=strict, skipinitialspace=skip_spaces)
+    line = 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = reader.line_num + 1
+    except csv.Error:
+        raise InputError(
+            'a quote opens in this row and does not close at the end of its cell. Write a quote inside a cell as "".',
+            file.at(line),
+        ) from None

@@ -1,0 +1,57 @@
+"""Conversations, as ShareGPT and the ``messages`` of chat APIs have them. Each is one record."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from lit_s2s.data.context import ReadContext
+from lit_s2s.data.rows import Row, RowFormat, as_text, decoded, objects
+from lit_s2s.errors import Place
+
+_KEYS = ("messages", "conversations", "conversation")
+_ASSISTANT = ("assistant", "gpt", "chatgpt", "bot", "model")
+
+
+def _key(row: Row) -> str | None:
+    for key in _KEYS:
+        if key in row.fields and (turns := objects(row.fields[key])) and turns[0].keys() & {"role", "from"}:
+            return key
+    return None
+
+
+def _recognises(row: Row, context: ReadContext) -> bool:
+    if (key := _key(row)) is None:
+        return False
+    names = context.match(list(row.fields))  # some sets repeat the first turn as "prompt", and have no other answer
+    is_plain = names.keys() == context.roles.keys() and key not in names.values()
+    is_chosen = context.preferred(context.input_role) in row.fields.keys() - {key}
+    return context.format == "chat" or not (is_plain or is_chosen)
+
+
+def _convert(rows: Iterable[Row], context: ReadContext) -> Iterator[Row]:
+    for row in rows:
+        extra = dict(row.fields)
+        turns = [{"role": "system", "content": extra.pop("system", None)}, *decoded(extra.pop(_key(row) or ""))]
+        said = [(str(turn.get("role", turn.get("from"))).lower(), _content(turn, row.place)) for turn in turns]
+        speakers, texts = ([turn[part] for turn in said if turn[1].strip()] for part in (0, 1))
+        if context.is_pretraining:
+            yield Row({"text": "\n".join(texts)}, row.place, True, extra)
+            continue
+        last = max((n for n, speaker in enumerate(speakers) if speaker in _ASSISTANT), default=len(texts))
+        if not context.labelled and last < len(texts) - 1:  # the conversation waits for an answer
+            last = len(texts)
+        context.notices.add(
+            "conversations whose source is all turns before the last answer, a line each", row.place, last > 1
+        )
+        yield Row(
+            {"source": "\n".join(texts[:last]), "target": "".join(texts[last : last + 1])}, row.place, True, extra
+        )
+
+
+def _content(turn: Mapping[str, Any], place: Place) -> str:
+    content = turn.get("content", turn.get("value"))
+    if parts := objects(content) if isinstance(content, list) else []:
+        return "\n".join(as_text(part["text"], "message", place) for part in parts if "text" in part)
+    return as_text(content, "message", place)
+
+
+FORMAT = RowFormat("chat", _recognises, _convert)

@@ -1,0 +1,43 @@
+"""What doccano exports beyond plain records: relations between entities by their ids, and labels joined by #."""
+
+from collections.abc import Iterable, Iterator
+
+from lit_s2s.data.context import ReadContext
+from lit_s2s.data.rows import Row, RowFormat, objects
+from lit_s2s.errors import InputError
+
+
+def _recognises(row: Row, context: ReadContext) -> bool:
+    if context.answer_role == "label":
+        return "Comments" in row.fields and "#" in str(row.fields.get("label")) and isinstance(row.fields["label"], str)
+    relations = row.fields.get("relations")
+    return (
+        context.labelled
+        and "entities" in row.fields
+        and isinstance(relations, list)
+        and all(isinstance(relation, dict) and "from_id" in relation for relation in relations)
+    )
+
+
+def _convert(rows: Iterable[Row], context: ReadContext) -> Iterator[Row]:
+    for row in rows:
+        fields = row.fields
+        if context.answer_role == "label":
+            labels = fields["label"].split("#")  # but C# is a name
+            is_list = all(labels) and fields["label"] not in context.labels and context.kind != "single_label"
+            yield row._replace(fields=fields | {"label": labels}) if is_list else row
+            continue
+        entities = {str(entity.get("id")): entity for entity in objects(fields["entities"])}
+        try:
+            triples = [
+                [entities[str(relation["from_id"])], relation["type"], entities[str(relation["to_id"])]]
+                for relation in fields["relations"]
+            ]
+        except KeyError as error:
+            raise InputError(
+                f"a relation lacks {error}, or names an entity that is not there. Export it again.", row.place
+            ) from None
+        yield row._replace(fields=fields | {"relations": triples})
+
+
+FORMAT = RowFormat("doccano", _recognises, _convert)

@@ -1,0 +1,25 @@
+"""A column that names each record's task, as simpletransformers has for T5. The source is "prefix: text"."""
+
+from collections.abc import Iterable, Iterator
+
+from lit_s2s.data.context import ReadContext
+from lit_s2s.data.rows import Row, RowFormat, as_lines, as_text
+
+
+def _recognises(row: Row, context: ReadContext) -> bool:
+    if "prefix" not in row.fields:
+        return False
+    names = context.match(list(row.fields))
+    is_as_trained = not context.trained or "prefix" in context.trained.get("rows", ())
+    return "source" in names and "prefix" not in names.values() and (is_as_trained or context.format == "prefix")
+
+
+def _convert(rows: Iterable[Row], context: ReadContext) -> Iterator[Row]:
+    for row in rows:
+        name = context.match(list(row.fields))["source"]
+        text = as_lines(row.fields[name], "source", row.place, context.notices)
+        prefix = as_text(row.fields["prefix"], "prefix", row.place).strip().rstrip(":：")
+        yield row._replace(fields=row.fields | {name: f"{prefix}: {text}"}) if prefix and text.strip() else row
+
+
+FORMAT = RowFormat("prefix", _recognises, _convert)
