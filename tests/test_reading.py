@@ -107,7 +107,7 @@ def test_unlabelled_lines_keep_empty_ones_and_other_fields_pass(tmp_path):
     [
         ("a.jsonl", JSONL + '{"source": "断\n', r"a.jsonl:3: not valid JSON"),
         ("a.jsonl", JSONL + '{"source": "甲"}\n', r"a.jsonl:3: no target field among source.*fields..target..=NAME"),
-        ("a.jsonl", JSONL + '{"source": ["甲"], "target": "乙"}\n', r"a.jsonl:3: the source is .* not text"),
+        ("a.jsonl", JSONL + '{"source": {"甲": 1}, "target": "乙"}\n', r"a.jsonl:3: the source is .* not text"),
         ("a.jsonl", JSONL + "[1, 2]\n", r"a.jsonl:3: expected an object"),
         ("a.json", json.dumps(RECORDS, indent=2)[:-2], r"a.json:6: the array never closes"),
         ("a.json", "[" * 100_000, r"a.json:1: not valid JSON \(nested too deeply"),
@@ -171,7 +171,7 @@ def test_a_second_field_that_could_be_the_source_is_reported():
     reader = Reader(Pair)
     reader.read([{"source": "新华网", "title": "下雪", "content": "今天下了大雪"}])
     assert list(reader.notices.counts) == [
-        "records whose source was read from 'source' and not 'content' (see data.fields.source)"
+        "records whose source was read from 'source' and not 'content' (see `data.fields.source`)"
     ]
 
 

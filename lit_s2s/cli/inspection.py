@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -65,9 +66,8 @@ def inspect(options: Namespace) -> None:
 
 def _guessed_task(options: Namespace, pipes: dict[Path, DataFile]) -> str:
     """If no task fits, the error of seq2seq, the default task, says why."""
-    reader, name = Reader(RECORD_TYPES["seq2seq"], pipes=pipes), options.files[0]
-    vars(reader).update(reading_options(options))  # each task checks them for itself
-    task = fitting_task(reader, name) or ("clm" if is_text(reader, name) else "seq2seq")
+    new_reader, name = partial(Reader, **reading_options(options), pipes=pipes), options.files[0]
+    task = fitting_task(new_reader, name) or ("clm" if is_text(new_reader, name) else "seq2seq")
     if task != "seq2seq":
         log.info(
             "%s fits %s. To read it for another, set --task.",
@@ -98,7 +98,7 @@ def _is_unlabelled(reader: Reader[Any], name: str) -> bool:
             bool(roles)
             and has_inputs_only
             and context.answer_role not in context.chosen
-            and not fitting_task(reader, name)
+            and not fitting_task(reader.for_record_type, name)
         )
     return False
 
@@ -108,7 +108,7 @@ def _describe(reader: Reader[Any], records: Sequence[Record], processor: "Proces
     yield from (f"{file}: {kind}" for file, kind in found[:_COMPARED])
     yield f"{len(records):,} records in {len(found):,} files" if len(found) > 1 else f"{len(records):,} records"
     yield f"Read for {reader.record_type.task} as: {describe(reader.inferred)}"
-    yield from reader.record_type.summarize(records)
+    yield from reader.record_type.summarize(records, reader.inferred)
     yield from _duplicates(records)
     for role in records[0].texts():
         having = [record for record in records if role in record.texts()]

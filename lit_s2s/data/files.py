@@ -22,11 +22,11 @@ _READ = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _BINARY = {b"PK\x03\x04": "xlsx", b"PAR1\x15": "parquet"}
 # The encodings to detect, each with what is added to its confidence. A line or two of GBK is also valid Korean or
 # Japanese, and damaged UTF-8 must be refused as such.
-_PRIORS = {"utf-8": 0.1, "gb18030": 0.1}
-_PRIORS |= dict.fromkeys(
-    ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "big5", "cp949", "euc-jp", "cp932"), 0
+_PRIORS = {"utf-8": 0.1, "gb18030": 0.1, "cp949": -0.1} | dict.fromkeys(
+    ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "big5", "euc-jp", "cp932"), 0.0
 )
-_SUPERSETS = {"big5": "cp950", "big5hkscs": "cp950", "gbk": "gb18030", "gb2312": "gb18030"}  # what Windows writes under those names
+# What Windows writes under these names.
+_SUPERSETS = {"big5": "cp950", "big5hkscs": "cp950", "gbk": "gb18030", "gb2312": "gb18030"}
 
 
 class DataFile:
@@ -82,7 +82,7 @@ class DataFile:
             raise InputError(f"this is not a whole {kind} ({cause}). Save it again.", self.path) from None
 
     def stream(self, longest: int, *, verbatim: bool = False) -> Iterator[str]:
-        """The lines as they are needed, ending in "\\n" or, if ``verbatim``, as written. A longer one comes in parts."""
+        """The lines, ending in "\\n" or, if ``verbatim``, as written. One over ``longest`` comes in parts."""
         if self.binary_format:
             raise InputError(f"this is {self.binary_format}, not text. Leave out `data.format`.", self.path)
         doubled = self._has_doubled_ends
@@ -166,6 +166,11 @@ def _detect_encoding(sample: bytes) -> str:
         no_match_encoding="utf-8",
     )
     scores = {"utf-8": 0.0} | {guess["encoding"]: guess["confidence"] for guess in guesses if guess["encoding"]}
-    if "\ufffd" in sample.decode(errors="replace")[:-1]:  # chardet misses UTF-16 that has no BOM and is all Chinese
-        scores |= {name: 0.5 for name in ("utf-16-le", "utf-16-be") if re.search("[\r\n]", sample.decode(name, "replace"))}
+    if "\ufffd" in sample.decode(errors="replace")[:-1]:
+        # chardet misses GBK with only a few different characters, and Chinese in UTF-16 with no BOM.
+        if "\ufffd" not in sample.decode("gb2312", "replace")[:-1]:
+            scores.setdefault("gb18030", 0.01)
+        for name in ("utf-16-le", "utf-16-be"):
+            if re.search("[\r\n]", sample.decode(name, "replace")):
+                scores[name] = 0.5
     return max(scores, key=lambda name: scores[name] + _PRIORS.get(name, 0))

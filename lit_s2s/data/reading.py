@@ -3,6 +3,7 @@
 import os
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
@@ -15,7 +16,7 @@ from lit_s2s.data.formats import folders
 from lit_s2s.data.limits import check_record
 from lit_s2s.data.paths import find_files
 from lit_s2s.data.record import Record
-from lit_s2s.data.rows import Format, Row, RowFormat, brief
+from lit_s2s.data.rows import Format, Row, RowFormat, brief, field_names
 from lit_s2s.errors import InputError, Notices, Place, suggest
 from lit_s2s.schema import Data, DocumentUnit, LabelKind, TaskSettings
 from lit_s2s.validation import check_names, check_range
@@ -59,6 +60,10 @@ class Reader(Generic[R]):
         layout = cast(Layout, settings.layout or {"rows": []}) if trained else Layout()
         return replace(self, labels=labels or (), kind=kind, layout=layout)
 
+    def for_record_type(self, record_type: type[Record]) -> "Reader[Any]":
+        """A reader with the user's settings, and nothing that belongs to this task."""
+        return Reader(record_type, self.format, self.encoding, self.fields, self.document, pipes=self.pipes)
+
     def with_fresh_notices(self) -> "Reader[R]":
         """A reader like this one, with notices of its own."""
         return replace(self)
@@ -94,12 +99,13 @@ class Reader(Generic[R]):
         """Whether this is a dict with an answer."""
         if not isinstance(item, Mapping):
             return False
-        context = self.with_fresh_notices().context(labelled=True)
-        is_converted = any(
-            kind.name == "chat" and kind.recognises(Row(dict(item), Place("")), context)
-            for kind in self.record_type.row_formats
-        )
-        return is_converted or context.answer_role in context.match(list(item))
+        probe = self.with_fresh_notices()
+        context = probe.context(labelled=True)
+        with suppress(InputError):  # a row format raises it if the answer is missing
+            for row in probe._item_rows([item], labelled=True):
+                name = field_names(row, context).get(context.answer_role)
+                return name is not None and not (row.by_role and row.fields[name] == "")
+        return False
 
     def context(self, *, labelled: bool) -> ReadContext:
         stated = (

@@ -59,7 +59,7 @@ class Record(ABC):
         return list(cls.roles)
 
     @classmethod
-    def summarize(cls, records: Sequence[Self]) -> list[str]:
+    def summarize(cls, records: Sequence[Self], layout: Layout) -> list[str]:
         """What ``inspect`` should say of these records beyond their lengths."""
         return []
 

@@ -86,7 +86,8 @@ def find_header(table: Table, context: ReadContext) -> int | None:
     for index, (_, cells) in enumerate(table[: HEADER_SEARCH if width > 1 else 1]):
         hits = sum(cell.casefold() in known for cell in cells)
         is_note = sum(map(bool, cells)) == 1 and width > 1
-        looks_like_names = all(map(_is_name, _trim(cells))) or (index == 0 and max(map(len, cells)) <= 20)
+        is_first = all(sum(map(bool, above)) == 1 for _, above in table[:index])  # but for notes
+        looks_like_names = all(map(_is_name, _trim(cells))) or (is_first and max(map(len, cells)) <= 20)
         if hits > 1 or (hits and not is_note and looks_like_names):
             return index
         if not (is_note or is_numbered) and all(map(_is_name, _trim(cells))):

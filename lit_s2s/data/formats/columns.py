@@ -11,6 +11,7 @@ from lit_s2s.data.context import ReadContext
 from lit_s2s.data.delimited import split_rows
 from lit_s2s.data.files import DataFile
 from lit_s2s.data.rows import Format, Rank, Row
+from lit_s2s.data.spans import span_keys
 from lit_s2s.data.tags import TagReader, parse_tag
 from lit_s2s.errors import InputError
 
@@ -54,6 +55,8 @@ def _recognises(file: DataFile, context: ReadContext) -> bool:
     if count <= len(lines) / 2:
         return False
     rows = [cells for cells in rows if len(cells) == width]
+    if {"start", "end"} <= span_keys(dict.fromkeys(rows[0], ""), context).keys():  # a table of spans
+        return False
     rows = rows[1:] if len(rows) > 1 and len(context.match(rows[0])) > 1 else rows
     marked = sum(any(" " not in cell and parse_tag(cell) for cell in cells[1:]) for cells in rows)
     if marked > (0.5 if context.labelled else 0.8) * len(rows):

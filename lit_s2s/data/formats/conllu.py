@@ -107,7 +107,7 @@ def _text_and_starts(tokens: list[Token], stated: str) -> tuple[str, list[int]]:
 
 
 def _words(token: Token, start: int, column: int) -> Iterator[Entity]:
-    """If the words do not spell their token, as "de le" does not spell "du", it is one entity with their tags joined."""
+    """A token that its words do not spell, as "de le" does not spell "du", is one entity with their tags joined."""
     if "".join(cells[1] for cells in token.words) == token.cells[1]:
         for cells in token.words:
             yield Entity(start, start := start + len(cells[1]), cells[column])

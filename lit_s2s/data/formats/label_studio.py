@@ -133,9 +133,8 @@ def _answers(task: Task, context: ReadContext) -> dict[str, Any]:
         if isinstance(value, Mapping):
             value = None if "start" in value else next((value[key] for key in keys if key in value), None)
         for item in value if isinstance(value, list) else [] if value is None else [value]:
-            found.setdefault(name, []).append(
-                "/".join(map(str, item)) if isinstance(item, list) else item
-            )  # a taxonomy's path
+            is_taxonomy_path = isinstance(item, list)
+            found.setdefault(name, []).append("/".join(map(str, item)) if is_taxonomy_path else item)
     return {name: items[0] if len(items) == 1 else items for name, items in found.items()}
 
 

@@ -107,9 +107,10 @@ def split_at(text: str, marks: str) -> list[Label]:
 def _split(answer: Answer, mark: str) -> Answer:
     if not isinstance(answer, str) or mark not in answer:
         return answer
-    return (
-        answer if mark == "#" and answer.endswith("#") and len(split_at(answer, mark)) == 1 else split_at(answer, mark)
-    )  # C#
+    parts = split_at(answer, mark)
+    if mark == "#" and answer.endswith("#") and len(parts) == 1:  # a name such as C#
+        return answer
+    return parts
 
 
 def _with_decimal_point(answer: Answer) -> Answer:

@@ -113,10 +113,10 @@ class ClassifyRecord(Record):
         return reviews.generate(seed)
 
     @classmethod
-    def summarize(cls, records: Sequence[Self]) -> list[str]:
+    def summarize(cls, records: Sequence[Self], layout: Layout) -> list[str]:
         counts = Counter(str(label) for record in records for label in record.labels)
         labels = ", ".join(f"{label} {count:,}" for label, count in counts.most_common(100))
-        return [f"{kind_of(records)}, {len(counts):,} values: {labels}"] if counts else []
+        return [f"{layout['kind']}, {len(counts):,} values: {labels}"] if counts else []
 
     @property
     def labels(self) -> list[Label]:

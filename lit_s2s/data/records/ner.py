@@ -109,7 +109,7 @@ class Document(Record):
         return bulletins.generate(seed)
 
     @classmethod
-    def summarize(cls, records: Sequence[Self]) -> list[str]:
+    def summarize(cls, records: Sequence[Self], layout: Layout) -> list[str]:
         counts = Counter(entity.label for record in records for entity in record.entities or ())
         first = {e.label: record.text[e.start : e.end] for record in records[::-1] for e in record.entities or ()}
         types = ", ".join(f"{label} {count:,} (such as {first[label][:20]})" for label, count in counts.most_common())
@@ -143,8 +143,8 @@ def _from_tags(source: Any, tags: list[Any], place: Place, reader: TagReader) ->
         source = as_text(source, "text", place)
         if len(tags) == 1 and len(source) > 1 and not parse_tag(tags[0]):
             raise InputError(
-                f"the entities are {brief(tags[0])}, with no offsets. Give each entity's offsets and type, or a tag for "
-                "each token.",
+                f"the entities are {brief(tags[0])}, with no offsets. Give each entity's offsets and type, or a tag "
+                "for each token.",
                 place,
             )
         readings = (source.split(), list(source), list(source.strip()))

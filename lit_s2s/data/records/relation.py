@@ -68,7 +68,7 @@ class RelationRecord(Record):
         return facts.generate(seed)
 
     @classmethod
-    def summarize(cls, records: Sequence[Self]) -> list[str]:
+    def summarize(cls, records: Sequence[Self], layout: Layout) -> list[str]:
         counts = Counter(triple.predicate for record in records for triple in record.triples or ())
         predicates = ", ".join(f"{name} {count:,}" for name, count in counts.most_common())
         absent = sum(t.subject not in r.text or t.object not in r.text for r in records for t in r.triples or ())
