@@ -3,6 +3,7 @@
 import bz2
 import io
 import json
+import re
 import zipfile
 
 import pytest
@@ -186,7 +187,8 @@ def span_files(text, spans):
         yield {name: table(["text", "label"], [text, spans], **dialect)}
         yield {name: table(["annotation_id", "text", "my_control"], [1, text, studio], **dialect)}
         yield {name: table(["text", "start", "end", "type"], *([text, *span] for span in spans), **dialect)}
-    notes = (f"T{n}\t{t} {a} {b}\t{' '.join(text[a:b].split())}" for n, (a, b, t) in enumerate(spans))
+    one_line = re.sub("[\r\n\t]", " ", text)
+    notes = (f"T{n}\t{t} {a} {b}\t{one_line[a:b]}" for n, (a, b, t) in enumerate(spans))
     yield {"b/a.txt": text, "b/a.ann": lines(*notes)}
 
 

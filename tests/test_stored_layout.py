@@ -38,10 +38,10 @@ def test_a_model_is_evaluated_on_the_labels_that_it_was_trained_on(cli, tmp_path
     train(cli, "task=classify", "data.train=a.jsonl", "data.val=a.jsonl", "data.fields.label=label_desc")
     predicted = [line["label"] for line in json_lines(cli("predict", "run", "--input", "a.jsonl"))]
     accuracy = sum(label == record["label_desc"] for label, record in zip(predicted, records, strict=True)) / 2
-    assert json.loads(cli("evaluate", "run", "--data", "a.jsonl").out)["accuracy"] == accuracy > 0
+    assert json.loads(cli("evaluate", "run", "a.jsonl").out)["accuracy"] == accuracy > 0
     write_jsonl(tmp_path / "b.jsonl", [classified(A, "体育")])
-    run = cli("evaluate", "run", "--data", "b.jsonl")
-    assert "体育" in run.err and "b.jsonl" in run.err
+    run = cli("evaluate", "run", "b.jsonl")
+    assert "labels that the model does not have, which count as misses: 1 (first at b.jsonl:1)" in run.err
 
 
 def test_a_second_file_is_split_as_the_first_was(cli, tmp_path):

@@ -21,8 +21,10 @@ def kind_of_table(file: DataFile, context: ReadContext) -> str | None:
     lines = [line for line in file.first_lines[: HEADER_SEARCH if context.labelled else 1] if "\t" not in line]
     if any(len(context.match(re.split("[,;]", line.replace('"', "")))) > 1 for line in lines):
         return "csv"
-    is_tabbed = sum("\t" in line.strip(" ") for line in file.sample_lines) > len(file.sample_lines) / 2
-    return "tsv" if is_tabbed else by_name
+    lines = file.sample_lines
+    if by_name == "csv":  # a tab in a quoted cell is text
+        lines = QUOTED.sub("x", "\n".join(lines)).split("\n")
+    return "tsv" if sum("\t" in line.strip(" ") for line in lines) > len(lines) / 2 else by_name
 
 
 def quoted_rows(file: DataFile, delimiter: str, context: ReadContext) -> Iterator[Cells]:

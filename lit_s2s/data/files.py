@@ -169,7 +169,7 @@ def _detect_encoding(sample: bytes) -> str:
     if "\ufffd" in sample.decode(errors="replace")[:-1]:
         # chardet misses GBK with only a few different characters, and Chinese in UTF-16 with no BOM.
         if "\ufffd" not in sample.decode("gb2312", "replace")[:-1]:
-            scores.setdefault("gb18030", 0.01)
+            scores.setdefault("gb18030", 0.11)  # above the 0.1 that chardet gives to "no match"
         for name in ("utf-16-le", "utf-16-be"):
             if re.search("[\r\n]", sample.decode(name, "replace")):
                 scores[name] = 0.5

@@ -113,7 +113,11 @@ def locate(
             raise InputError(f"the entity {brief(span[:3])} needs two whole numbers and a label.", place)
 
     def convention_of(group: Sequence[Span]) -> Convention | None:
-        return next((c for c in _conventions(text, tokens) if all(_agrees(span, c, text) for span in group)), None)
+        for exactly in (True, False):
+            for convention in _conventions(text, tokens):
+                if all(_agrees(span, convention, text, exactly) for span in group):
+                    return convention
+        return None
 
     shared, entities = convention_of(spans), []
     for span in spans:
@@ -141,7 +145,7 @@ def locate(
     return entities
 
 
-def _agrees(span: Span, convention: Convention, text: str) -> bool:
+def _agrees(span: Span, convention: Convention, text: str, exactly: bool) -> bool:
     """Tools collapse white space in the copy of an entity's text, and escape it."""
     if span.mention is None:
         return True
@@ -149,7 +153,9 @@ def _agrees(span: Span, convention: Convention, text: str) -> bool:
     if not 0 <= start < end <= len(text):
         return False
     found, given = text[start:end], span.mention
-    return found == given or _INVISIBLE.sub("", html.unescape(found)) == _INVISIBLE.sub("", html.unescape(given))
+    if exactly:
+        return found == given
+    return _INVISIBLE.sub("", html.unescape(found)) == _INVISIBLE.sub("", html.unescape(given))
 
 
 def _conventions(text: str, tokens: Offsets | None) -> Iterator[Convention]:

@@ -55,7 +55,8 @@ def _recognises(file: DataFile, context: ReadContext) -> bool:
     if count <= len(lines) / 2:
         return False
     rows = [cells for cells in rows if len(cells) == width]
-    if {"start", "end"} <= span_keys(dict.fromkeys(rows[0], ""), context).keys():  # a table of spans
+    header = {cell.strip('"'): "" for cell in [*lines[0], *rows[0]]}
+    if {"start", "end"} <= span_keys(header, context).keys():  # a table of spans
         return False
     rows = rows[1:] if len(rows) > 1 and len(context.match(rows[0])) > 1 else rows
     marked = sum(any(" " not in cell and parse_tag(cell) for cell in cells[1:]) for cells in rows)

@@ -22,14 +22,15 @@ def _read(file: DataFile, context: ReadContext) -> Iterator[Row]:
 def _quotes_are_syntax(file: DataFile) -> bool:
     """Hand-made TSV has bare quotes; spreadsheets quote cells. Quotes are syntax only if every one of them is."""
     tabs = max([1, *(line.count("\t") for line in QUOTED.sub("", file.head).split("\n")[:200])])
+    quotes_every_cell = not _QUOTED_CELL.sub("", file.head.partition("\n")[0]).strip() and file.head[:1] == '"'
     row: list[str] = []
     quotes = size = 0
     for line in file.lines():
         row.append(line)
         quotes, size = quotes + line.count('"'), size + len(line)
         if quotes % 2 == 0:
-            if len(row) > 1 and all(line.count("\t") == tabs for line in row):  # whole rows between two stray quotes
-                return False
+            if len(row) > 1 and not quotes_every_cell and all(line.count("\t") == tabs for line in row):
+                return False  # these are whole rows between two stray quotes
             if quotes and '"' in _QUOTED_CELL.sub("", "\n".join(row)):
                 return False
             row, quotes, size = [], 0, 0
