@@ -233,6 +233,50 @@ SAMPLES = {
         ENTITIES,
         has_header=True,
     ),
+    "a row for each entity of short texts": Sample(
+        "entity-rows",
+        "ner",
+        {"a.csv": table(["文本", "实体", "类型"], ["去松江", "松江", "LOC"], ["许岚来了", "许岚", "PER"])},
+        [document("去松江", (1, 3, "LOC")), document("许岚来了", (0, 2, "PER"))],
+        has_header=True,
+    ),
+    "conllu with entities among its attributes": Sample(
+        "conllu",
+        "ner",
+        {
+            "a.conllu": conllu(
+                "1 来到 _ VERB _ _ 0 _ _ SpaceAfter=No", "2 松江 _ PROPN _ _ 1 _ _ SpaceAfter=No|name=B-LOC"
+            )
+        },
+        [document("来到松江", (2, 4, "LOC"))],
+    ),
+    "conllu with a language's own tags": Sample(
+        "conllu", "ner", {"a.conll": conllu("1 来到 _ _ VV", "2 松江 _ _ NR")}, [words("来到 松江", "VV", "NR")]
+    ),
+    "label studio spans in one of two texts": Sample(
+        "label-studio",
+        "ner",
+        {"a.json": array(studio_task({"text": B, "body": A}, *RESULTS))},
+        ENTITIES[:1],
+    ),
+    "alpaca in a sheet": Sample(
+        "alpaca",
+        "seq2seq",
+        {"a.csv": table(["Instruction", "输入", "Output"], ["缩写", B, "天气好"], ["商店几点开门", "", "上午九点"])},
+        [pair("缩写\n" + B, "天气好"), ASKED[1]],
+        has_header=True,
+    ),
+    "sharegpt with a chosen answer and an empty conversation": Sample(
+        "chat",
+        "seq2seq",
+        {
+            "a.jsonl": lines(
+                {"conversations": [{"from": "human", "value": A}], "chosen": {"from": "gpt", "value": B}},
+                {"conversations": []},
+            )
+        },
+        [pair(A, B)],
+    ),
     "a row for each span": Sample(
         "entity-rows",
         "ner",

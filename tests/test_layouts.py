@@ -101,6 +101,7 @@ def zipped(name, text):
         ),
         ("ner", {"a.json": array(studio_task({"text": "/data/upload/1/a.txt"}))}, "the path of an upload"),
         ("ner", {"a.ann": "T1\tPER 0 2\t许岚\n"}, "brat needs a.txt"),
+        ("ner", {"a.txt": A, "a.ann": "T1\tPER 0 2\t许岚\n", "b.txt": B}, "brat needs b.ann"),
         ("ner", {"a.txt": A, "a.ann": "T1\tPER 3 5\t许岚\n"}, "a.ann: the entity '许岚' is given as"),
         ("ner", {"a.txt": lines("他/r 来/v", "天/n 晴/a", "好/a 的")}, "a.txt:3: '的' has no tag"),
         ("ner", {"a.zip": zipped("a.jsonl", "{}")}, "zip archive"),
@@ -128,6 +129,29 @@ def test_what_cannot_be_read_rightly_is_refused(tmp_path, task, files, message):
 )
 def test_doubtful_records_are_warned_about(tmp_path, caplog, files, message):
     assert message in warnings_of("ner", write(tmp_path, files), caplog)
+
+
+@pytest.mark.parametrize(
+    ("task", "content", "message"),
+    [
+        ("seq2seq", {"prompt": A, "response": B, "history": [[B, A]]}, "'history' is not part of the source"),
+        (
+            "seq2seq",
+            {"messages": [{"role": r, "content": A} for r in ("user", "assistant", "user")]},
+            "no answer follows",
+        ),
+        ("classify", {"annotation_id": 1, "text": A, "label": "旧", "mood": "好"}, "from 'label', and not from 'mood'"),
+    ],
+)
+def test_what_is_left_out_of_a_record_is_named(tmp_path, caplog, task, content, message):
+    assert message in warnings_of(task, write(tmp_path, {"a.jsonl": lines(content)}), caplog)
+
+
+@pytest.mark.parametrize("files", [{"1.1/a.txt": A, "1.2/a.txt": B}, {"a.txt": f"__label__1.5 {A}\n__label__2 {B}\n"}])
+def test_numbers_that_name_folders_or_fasttext_labels_are_classes(tmp_path, files):
+    reader = Reader(RECORD_TYPES["classify"])
+    reader.read(write(tmp_path, files))
+    assert reader.inferred["kind"] == "single_label"
 
 
 def test_a_mention_is_labelled_wherever_it_occurs_except_inside_a_longer_one(tmp_path):

@@ -75,6 +75,12 @@ def test_the_task_that_a_file_fits_is_named(cli, tmp_path):
     assert "Read for classify as: format fasttext; kind single_label" in cli("inspect", "c.txt").out
 
 
+def test_a_labelled_file_with_a_fault_is_not_taken_for_plain_text(cli, tmp_path):
+    write_jsonl(tmp_path / "a.jsonl", [{"text": A, "entities": [[8, 40, "LOC"]]}])
+    run = cli("inspect", "a.jsonl")
+    assert run.status == 1 and "a.jsonl:1: the entity [8, 40) does not lie within" in run.err
+
+
 def test_inspect_shows_a_file_with_no_labels_as_predict_reads_it(cli, tmp_path):
     (tmp_path / "a.csv").write_text(table(["编号", "内容", "来源"], [1, A, "甲"], [2, B, "乙"]), encoding="utf-8")
     run = cli("inspect", "a.csv", "--task", "ner", "--records")

@@ -23,7 +23,7 @@ from lit_s2s.data.files import DataFile
 from lit_s2s.data.reading import Reader
 from lit_s2s.data.record import Record
 from lit_s2s.data.rows import field_names
-from lit_s2s.data.task_hints import fitting_task, is_text, read_for_task
+from lit_s2s.data.task_hints import fitting_task, intended_task, is_text, read_for_task
 from lit_s2s.errors import InputError, log
 from lit_s2s.schema import TASK_SETTINGS
 
@@ -67,7 +67,8 @@ def inspect(options: Namespace) -> None:
 def _guessed_task(options: Namespace, pipes: dict[Path, DataFile]) -> str:
     """If no task fits, the error of seq2seq, the default task, says why."""
     new_reader, name = partial(Reader, **reading_options(options), pipes=pipes), options.files[0]
-    task = fitting_task(new_reader, name) or ("clm" if is_text(new_reader, name) else "seq2seq")
+    task = fitting_task(new_reader, name) or intended_task(new_reader, name)
+    task = task or ("clm" if is_text(new_reader, name) else "seq2seq")
     if task != "seq2seq":
         log.info(
             "%s fits %s. To read it for another, set --task.",

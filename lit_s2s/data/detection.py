@@ -5,7 +5,7 @@ from pathlib import Path
 
 from lit_s2s.data.context import ReadContext
 from lit_s2s.data.files import DataFile
-from lit_s2s.data.formats import folders
+from lit_s2s.data.formats import SHARED, folders
 from lit_s2s.data.rows import Format
 from lit_s2s.errors import InputError
 
@@ -13,6 +13,8 @@ from lit_s2s.errors import InputError
 def fitting_formats(file: DataFile, context: ReadContext) -> list[str]:
     """Those of the lowest rank at which any signature fits."""
     formats = context.record_type.formats
+    if any(kind.name == context.format for kind in context.record_type.row_formats):
+        formats = SHARED  # a row format needs named fields
     for rank in sorted({kind.rank for kind in formats}):
         if names := [kind.name for kind in formats if kind.rank == rank and kind.recognises(file, context)]:
             return names

@@ -74,9 +74,7 @@ class Reader(Generic[R]):
 
     def stream(self, data: Data, *, labelled: bool = True) -> Iterator[R]:
         names = as_paths(data)
-        rows = (
-            self.file_rows(data, labelled=labelled) if names else self._item_rows(cast(Sequence[Any], data), labelled)
-        )
+        rows = self.file_rows(data, labelled=labelled) if names else self.item_rows(cast(Sequence[Any], data), labelled)
         records, is_empty = self.records(rows, labelled=labelled), True
         for record in self.record_type.reviewed(records, self.context(labelled=True)) if labelled else records:
             is_empty = False
@@ -90,7 +88,7 @@ class Reader(Generic[R]):
 
     def parse(self, items: Sequence[Any], *, labelled: bool) -> list[R]:
         """Records from dicts, or from bare input texts."""
-        return list(self.records(self._item_rows(items, labelled), labelled=labelled))
+        return list(self.records(self.item_rows(items, labelled), labelled=labelled))
 
     def records(self, rows: Iterator[Row], *, labelled: bool) -> Iterator[R]:
         return self.record_type.parse_all(rows, self.context(labelled=labelled))
@@ -102,7 +100,7 @@ class Reader(Generic[R]):
         probe = self.with_fresh_notices()
         context = probe.context(labelled=True)
         with suppress(InputError):  # a row format raises it if the answer is missing
-            for row in probe._item_rows([item], labelled=True):
+            for row in probe.item_rows([item], labelled=True):
                 name = field_names(row, context).get(context.answer_role)
                 return name is not None and not (row.by_role and row.fields[name] == "")
         return False
@@ -152,7 +150,7 @@ class Reader(Generic[R]):
             yield row
         self.notices.add("files with no records", file.at(), is_empty)
 
-    def _item_rows(self, items: Sequence[Any], labelled: bool) -> Iterator[Row]:
+    def item_rows(self, items: Sequence[Any], labelled: bool) -> Iterator[Row]:
         def row(number: int, item: Any) -> Row:
             place = Place(f"record {number}")
             if isinstance(item, str):

@@ -132,7 +132,7 @@ def locate(
             size = f"{len(text)} characters" if tokens is None else f"{len(tokens)} tokens"
             raise InputError(
                 f"the entity [{span.start}, {span.end}) does not lie within the text's {size}. "
-                "Offsets count from 0, and the end is the first one after the entity.",
+                "Offsets count from 0, an emoji counts as one, and the end is the first one after the entity.",
                 place,
             )
         entities.append(Entity(start, end, span.label))

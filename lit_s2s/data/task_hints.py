@@ -6,8 +6,10 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from lit_s2s.data import RECORD_TYPES
+from lit_s2s.data.formats import SHARED
 from lit_s2s.data.reading import Reader, as_paths
 from lit_s2s.data.record import Record
+from lit_s2s.data.rows import field_names
 from lit_s2s.errors import InputError
 from lit_s2s.schema import Data
 
@@ -21,7 +23,29 @@ _SAMPLE = 200  # rows
 def fitting_task(new_reader: NewReader, data: Data) -> str | None:
     """The task for which the first rows of some files give plausible labelled records."""
     formats = {task: name for task in _TASKS if (name := _plausible_format(new_reader, data, task))}
-    return "seq2seq" if formats.get("seq2seq") == "parallel" else next(iter(formats), None)
+    of_several_files = [task for task, name in formats.items() if name in ("parallel", "folders")]
+    return next(iter([*of_several_files, *formats]), None)
+
+
+def intended_task(new_reader: NewReader, data: Data) -> str | None:
+    """For files that fit no task: one whose own layout or answer field they have, first one that finds a fault."""
+    found = []
+    for task in ("ner", "classify", "relation", "seq2seq"):
+        with suppress(InputError):  # the task may lack the format that the user named
+            probe = new_reader(RECORD_TYPES[task])
+            rows, context = (
+                _until_a_fault(islice(probe.file_rows(data, labelled=True), 1)),
+                probe.context(labelled=True),
+            )
+            names = {probe.format, probe.inferred.get("format"), *probe.inferred.get("rows", ())}
+            is_named = rows and "columns" not in probe.inferred and context.answer_role in field_names(rows[0], context)
+            if is_named or names - {None, "chat", *(kind.name for kind in SHARED)}:
+                found.append(task)
+                try:
+                    list(islice(probe.with_fresh_notices().stream(data), _SAMPLE))
+                except InputError:
+                    return task
+    return next(iter(found), None)
 
 
 def read_for_task(reader: Reader[Any], data: Data) -> list[Any]:

@@ -4,10 +4,12 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import cast
 
 from lightning import Callback, Trainer, seed_everything
 from lightning.pytorch.callbacks import LambdaCallback
 
+from lit_s2s.data.context import Layout, describe
 from lit_s2s.distributed import all_gather_objects
 from lit_s2s.errors import InputError, Stopped, log
 from lit_s2s.evaluation.base import Evaluation
@@ -104,7 +106,9 @@ class Run:
         sizes = {name: len(split.examples(0)) for name, split in data.splits.items()}
         sizes |= {name: sum(stream.sizes) for name, stream in data.streams.items()}
         unit = "records" if data.splits["train"].examples(0)[0].record else "blocks"
-        log.info("Data: %s %s.", ", ".join(f"{size:,} {name}" for name, size in sizes.items()), unit)
+        layout = cast(Layout, task.settings.layout or {})
+        read_as = f" Read as {describe(layout)}." if "format" in layout else ""
+        log.info("Data: %s %s.%s", ", ".join(f"{size:,} {name}" for name, size in sizes.items()), unit, read_as)
         notices.report()
         origin = f"from {task.builder.pretrained}" if task.builder.pretrained else "from scratch"
         millions = sum(parameter.numel() for parameter in task.parameters()) / 1e6

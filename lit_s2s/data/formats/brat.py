@@ -22,7 +22,8 @@ def _document(path: Path) -> Path | None:
 
 def _recognises(file: DataFile, context: ReadContext) -> bool:
     if file.suffix == ".txt":
-        return context.labelled and file.path.with_suffix(".ann").is_file()
+        is_among_others = context.inferred.get("format") == "brat" and any(file.path.parent.glob("*.ann"))
+        return context.labelled and (file.path.with_suffix(".ann").is_file() or is_among_others)
     return file.suffix == ".ann" and (file.path.with_suffix(".txt").is_file() or bool(_ENTITY.match(file.head)))
 
 

@@ -8,12 +8,13 @@ from lit_s2s.data.rows import Row, RowFormat, as_text, decoded, objects
 from lit_s2s.errors import Place
 
 _KEYS = ("messages", "conversations", "conversation")
-_ASSISTANT = ("assistant", "gpt", "chatgpt", "bot", "model")
+_ASSISTANT = ("assistant", "gpt", "chatgpt", "bot", "model", "bing", "bard")
 
 
 def _key(row: Row) -> str | None:
     for key in _KEYS:
-        if key in row.fields and (turns := objects(row.fields[key])) and turns[0].keys() & {"role", "from"}:
+        turns = objects(row.fields.get(key))
+        if row.fields.get(key) == [] or (turns and turns[0].keys() & {"role", "from"}):
             return key
     return None
 
@@ -31,6 +32,8 @@ def _convert(rows: Iterable[Row], context: ReadContext) -> Iterator[Row]:
     for row in rows:
         extra = dict(row.fields)
         turns = [{"role": "system", "content": extra.pop("system", None)}, *decoded(extra.pop(_key(row) or ""))]
+        if context.labelled:
+            turns += objects([extra.get("chosen")])  # preference data keeps its last answer apart
         said = [(str(turn.get("role", turn.get("from"))).lower(), _content(turn, row.place)) for turn in turns]
         speakers, texts = ([turn[part] for turn in said if turn[1].strip()] for part in (0, 1))
         if context.is_pretraining:
@@ -39,6 +42,7 @@ def _convert(rows: Iterable[Row], context: ReadContext) -> Iterator[Row]:
         last = max((n for n, speaker in enumerate(speakers) if speaker in _ASSISTANT), default=len(texts))
         if not context.labelled and last < len(texts) - 1:  # the conversation waits for an answer
             last = len(texts)
+        context.notices.add("turns left out because no answer follows them", row.place, len(texts[last + 1 :]))
         context.notices.add(
             "conversations whose source is all turns before the last answer, a line each", row.place, last > 1
         )

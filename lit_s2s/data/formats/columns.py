@@ -55,8 +55,7 @@ def _recognises(file: DataFile, context: ReadContext) -> bool:
     if count <= len(lines) / 2:
         return False
     rows = [cells for cells in rows if len(cells) == width]
-    header = {cell.strip('"'): "" for cell in [*lines[0], *rows[0]]}
-    if {"start", "end"} <= span_keys(header, context).keys():  # a table of spans
+    if _lists_entities(lines, context) or _lists_entities(rows, context):
         return False
     rows = rows[1:] if len(rows) > 1 and len(context.match(rows[0])) > 1 else rows
     marked = sum(any(" " not in cell and parse_tag(cell) for cell in cells[1:]) for cells in rows)
@@ -68,6 +67,20 @@ def _recognises(file: DataFile, context: ReadContext) -> bool:
         return few_tags and latin_after_chinese > 0.8 * len(rows) and _are_tokens(rows)
     is_chosen = isinstance(context.chosen.get("entities"), int)
     return _are_tokens(rows) and (is_chosen or few_tags or all(map(_BARE_TAG.fullmatch, tags)) or "O" in tags)
+
+
+def _lists_entities(table: list[list[str]], context: ReadContext) -> bool:
+    """Whether the header names offsets, or a text and mentions that occur in it."""
+    header = [cell.strip('"') for cell in table[0]]
+    text = context.match(header).get("text")
+    keys = span_keys({name: "" for name in header if name != text}, context)
+    if {"start", "end"} <= keys.keys():
+        return True
+    if text is None or not {"mention", "type"} <= keys.keys():
+        return False
+    rows = [dict(zip(header, cells, strict=True)) for cells in table[1:] if len(cells) == len(header)]
+    occurs = [row[keys["mention"]] in row[text] for row in rows if row[text]]
+    return sum(occurs) > len(occurs) / 2
 
 
 def _are_tokens(rows: list[list[str]]) -> bool:

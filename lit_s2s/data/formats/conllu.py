@@ -12,6 +12,7 @@ from lit_s2s.data.tags import Entity, TagReader, join_tokens, parse_tag
 from lit_s2s.errors import InputError
 
 _COLUMNS = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
+_TAG_IN_MISC = re.compile(r"(?:^|\|)(?:name|ner?|entity)=([^|]+)", re.IGNORECASE)
 _LINE = re.compile(r"\d{1,9}([-.]\d{1,9})?(\t[^\t]+){9}\t*")
 
 
@@ -31,7 +32,7 @@ def _recognises(file: DataFile, context: ReadContext) -> bool:
 def _read(file: DataFile, context: ReadContext) -> Iterator[Row]:
     sample = [line.split("\t") for line in file.first_lines if _LINE.fullmatch(line)]
     column = _tag_column(file, sample, context)
-    tags = TagReader((cells[column] for cells in sample), context) if _has_scheme(sample, column) else None
+    tags = TagReader((_tag(cells, column) for cells in sample), context) if _has_scheme(sample, column) else None
     for has_content, group in groupby(enumerate(file.lines(), 1), lambda line: bool(line[1].strip())):
         lines = list(group) if has_content else []
         if not (tokens := _tokens(file, lines)):
@@ -41,15 +42,24 @@ def _read(file: DataFile, context: ReadContext) -> Iterator[Row]:
         text, starts = _text_and_starts(tokens, stated)
         words = [word for token, start in zip(tokens, starts, strict=True) for word in _words(token, start, column)]
         if tags:
-            words = tags.entities([word.label for word in words], [word[:2] for word in words], [place] * len(words))
-        yield Row({"text": text, "entities": [word for word in words if word.label != "_"]}, place, by_role=True)
+            names = [word.label.partition("+")[0] for word in words]  # a token of several words has its first word's
+            words = tags.entities(names, [word[:2] for word in words], [place] * len(words))
+        yield Row(
+            {"text": text, "entities": [word for word in words if word.label not in ("_", "O")]}, place, by_role=True
+        )
+
+
+def _tag(cells: list[str], column: int) -> str:
+    """The last column holds attributes, such as SpaceAfter=No|name=B-LOC, or else a bare tag."""
+    cell = cells[column]
+    if _COLUMNS[column] != "misc" or (cell != "_" and "=" not in cell):
+        return cell
+    return match[1] if (match := _TAG_IN_MISC.search(cell)) else "O"
 
 
 def _has_scheme(sample: list[list[str]], column: int) -> bool:
-    return (
-        sum(len(cells[column]) > 2 or cells[column] == "O" for cells in sample if parse_tag(cells[column]))
-        > len(sample) / 2
-    )
+    tags = [tag for cells in sample if parse_tag(tag := _tag(cells, column)) and (len(tag) > 2 or tag == "O")]
+    return len(tags) > len(sample) / 2 and set(tags) != {"O"}
 
 
 def _tag_column(file: DataFile, sample: list[list[str]], context: ReadContext) -> int:
@@ -63,7 +73,9 @@ def _tag_column(file: DataFile, sample: list[list[str]], context: ReadContext) -
             f"CoNLL-U has no column {choice}. Set `data.fields.entities` to upos, xpos or deprel.", file.path
         )
     else:  # some corpora keep entity tags in a spare column
-        column = max((c for c in range(2, len(_COLUMNS)) if _has_scheme(sample, c)), default=_COLUMNS.index("upos"))
+        upos = _COLUMNS.index("upos")
+        usual = upos if any(cells[upos] != "_" for cells in sample) else _COLUMNS.index("xpos")
+        column = max((c for c in range(2, len(_COLUMNS)) if _has_scheme(sample, c)), default=usual)
     context.infer_field("entities", _COLUMNS[column])
     return column
 
@@ -110,9 +122,9 @@ def _words(token: Token, start: int, column: int) -> Iterator[Entity]:
     """A token that its words do not spell, as "de le" does not spell "du", is one entity with their tags joined."""
     if "".join(cells[1] for cells in token.words) == token.cells[1]:
         for cells in token.words:
-            yield Entity(start, start := start + len(cells[1]), cells[column])
+            yield Entity(start, start := start + len(cells[1]), _tag(cells, column))
     else:
-        yield Entity(start, start + len(token.cells[1]), "+".join(cells[column] for cells in token.words) or "_")
+        yield Entity(start, start + len(token.cells[1]), "+".join(_tag(cells, column) for cells in token.words) or "_")
 
 
 FORMAT = Format("conllu", Rank.MARKED, _recognises, _read)

@@ -76,9 +76,12 @@ def _row(task: Task, answer: dict[str, Any], context: ReadContext) -> Row:
         name for name, value in data.items() if name not in _OWN_FIELDS and isinstance(decoded(value), str) and value
     ]
     names = context.match(list(data))
+    marked = {str(result.get("to_name")) for result in task.results or () if result.get("type") == "labels"}
+    if "entities" in answer and len(marked) == 1 and marked <= set(texts) and context.preferred(role) is None:
+        texts, names = list(marked), {}  # the spans say which of several texts they point into
     if role not in names and role not in context.chosen and len(texts) == 1:  # the project's own name for its text
         context.infer_field(role, texts[0])
-        data = {role if name == texts[0] else name: value for name, value in data.items()}
+        data = {name: value for name, value in data.items() if name != texts[0]} | {role: data[texts[0]]}
     values, extra = take_roles(Row(data, task.place), context, [role, *({"text_pair"} & names.keys())])
     if isinstance(values[role], str) and _UPLOAD.fullmatch(values[role]):
         raise InputError(
@@ -151,6 +154,12 @@ def _control(tasks: list[Task], answers: list[dict[str, Any]], context: ReadCont
             tasks[0].place,
         )
     context.infer_field(role, name := known.get(role) or others[0])
+    if (rivals := [other for other in others if other != name]) and context.preferred(role) != name:
+        context.notices.warn(
+            f"the {role} was read from {name!r}, and not from {', '.join(map(repr, rivals))}. "
+            f"To read another, set `data.fields.{role}`.",
+            tasks[0].place.file,
+        )
     return name
 
 

@@ -32,6 +32,7 @@ class ClassifyRecord(Record):
     text_pair: str | None
     label: Answer | None
     is_grade: bool = False  # its field is named as a score
+    is_class: bool = False  # its format has only classes, even if they are named by numbers
 
     task = "classify"
     roles: ClassVar = {
@@ -56,7 +57,9 @@ class ClassifyRecord(Record):
         if not text.strip() or label == "" or pair == "":
             context.notices.add(_SKIPPED, place)
             return None
-        return cls(text, pair, label, str(names.get("label")).casefold() in _GRADES, place=place, extra=extra)
+        is_grade = str(names.get("label")).casefold() in _GRADES
+        is_class = context.inferred.get("format") in (folders.FORMAT.name, fasttext.FORMAT.name)
+        return cls(text, pair, label, is_grade, is_class, place=place, extra=extra)
 
     @classmethod
     def parse_all(cls, rows: Iterable[Row], context: ReadContext) -> Iterator[Self]:
@@ -151,7 +154,7 @@ def kind_of(records: Sequence[ClassifyRecord], classes: Collection[Label] = ()) 
     if any(isinstance(record.label, list) for record in records):
         return "multi_label"
     values = {as_number(record.label) for record in records}
-    if None in values or classes:
+    if None in values or classes or records[0].is_class:
         return "single_label"
     are_graded_pairs = records[0].text_pair is not None and len(values) >= 5
     has_fractions = any(value % 1 for value in values if value)

@@ -8,9 +8,8 @@ from typing import Any, cast
 from lightning import LightningDataModule
 
 from lit_s2s.data.batching import RecordBatches
-from lit_s2s.data.context import Layout, describe
 from lit_s2s.data.corpus import Corpus
-from lit_s2s.data.reading import Reader, as_paths, hold_out
+from lit_s2s.data.reading import Reader, hold_out
 from lit_s2s.data.task_hints import read_for_task
 from lit_s2s.errors import InputError, Notices, log
 from lit_s2s.processing.pretraining import PretrainingProcessor
@@ -97,7 +96,7 @@ class TextDataModule(LightningDataModule):
         records, for_task = {}, dict(self.for_task)
         if "train" in sources:
             records["train"] = read_for_task(reader, sources["train"])
-            reader.layout = for_task["layout"] = _reported(reader.inferred, sources["train"])
+            reader.layout = for_task["layout"] = deepcopy(reader.inferred)
         if sources.get("val") is not None:
             records["val"] = reader.read(sources["val"])
         elif "val" in sources:
@@ -116,7 +115,7 @@ class TextDataModule(LightningDataModule):
                 corpora[name] = corpus = Corpus(sources[name], reader)
                 layout = corpus.check()
                 if name == "train":
-                    reader.layout = for_task["layout"] = _reported(layout, sources[name])
+                    reader.layout = for_task["layout"] = deepcopy(layout)
         task.fit_to_data(corpora.get("train"), **for_task)
         task.configure_model()
         return block_splits(task.processor, corpora, reader.notices, self.val_size, self.seed)
@@ -162,10 +161,3 @@ class TextDataModule(LightningDataModule):
         if self.trainer is None:
             raise InputError("A TextDataModule takes its tokenizer from a task. Pass both to a lightning.Trainer.")
         return cast(TaskModule, self.trainer.lightning_module)
-
-
-def _reported(layout: Layout, data: Data) -> Layout:
-    """A copy, which the splits that are read next leave as it is."""
-    if as_paths(data):
-        log.info("The training data is read as: %s.", describe(layout))
-    return deepcopy(layout)
