@@ -355,7 +355,7 @@ SAMPLES = {
     "a prefix column": Sample(
         "prefix",
         "seq2seq",
-        {"a.csv": table(["prefix", "input_text", "target_text"], ["缩写", B, "天气好"], ["", *ASKED[1].values()])},
+        {"a.csv": table(["Prefix", "input_text", "target_text"], ["缩写", B, "天气好"], ["", *ASKED[1].values()])},
         [pair("缩写: " + B, "天气好"), ASKED[1]],
         has_header=True,
     ),

@@ -78,7 +78,7 @@ def _trim(cells: list[str]) -> list[str]:
 
 
 def find_header(table: Table, context: ReadContext) -> int | None:
-    known = {name for names in context.roles.values() for name in names}
+    known = {name for names in context.roles.values() for name in names} | {"annotation_id"}  # Label Studio's
     preferred = [name for role in context.roles if (name := context.preferred(role)) is not None]
     known |= {fold(name) for name in preferred if not str(name).isdecimal()}
     is_numbered = preferred and all(str(name).isdecimal() for name in preferred)

@@ -38,7 +38,7 @@ def _read(file: DataFile, context: ReadContext) -> Iterator[Row]:
         if not (tokens := _tokens(file, lines)):
             continue
         place = file.at(lines[0][0])
-        stated = next((line[9:] for _, line in lines if line.startswith("# text = ")), "")
+        stated = next((line[9:].strip() for _, line in lines if line.startswith("# text = ")), "")
         text, starts = _text_and_starts(tokens, stated)
         words = [word for token, start in zip(tokens, starts, strict=True) for word in _words(token, start, column)]
         if tags:
@@ -90,7 +90,7 @@ def _tokens(file: DataFile, lines: list[tuple[int, str]]) -> list[Token]:
             raise InputError(
                 "this is not a line of CoNLL-U. Give a word's number and nine more cells, with tabs.", file.at(number)
             )
-        cells = line.split("\t")
+        cells = line.rstrip(" ").split("\t")
         if "-" in cells[0]:
             tokens.append(Token(cells, []))
             last_of_token = int(cells[0].partition("-")[2])

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 
-from lit_s2s.data.context import ReadContext
+from lit_s2s.data.context import ReadContext, fold
 from lit_s2s.data.rows import Row, RowFormat, objects
 from lit_s2s.errors import InputError
 
 
 def _recognises(row: Row, context: ReadContext) -> bool:
     if context.answer_role == "label":
-        return "Comments" in row.fields and "#" in str(row.fields.get("label")) and isinstance(row.fields["label"], str)
+        label = row.fields.get(context.match(list(row.fields)).get("label", ""))
+        return isinstance(label, str) and "#" in label and "comments" in map(fold, row.fields)
     relations = row.fields.get("relations")
     return (
         context.labelled
@@ -23,9 +24,10 @@ def _convert(rows: Iterable[Row], context: ReadContext) -> Iterator[Row]:
     for row in rows:
         fields = row.fields
         if context.answer_role == "label":
-            labels = fields["label"].split("#")  # but C# is a name
-            is_list = all(labels) and fields["label"] not in context.labels and context.kind != "single_label"
-            yield row._replace(fields=fields | {"label": labels}) if is_list else row
+            name = context.match(list(fields))["label"]
+            labels = fields[name].split("#")  # but C# is a name
+            is_list = all(labels) and fields[name] not in context.labels and context.kind != "single_label"
+            yield row._replace(fields=fields | {name: labels}) if is_list else row
             continue
         entities = {str(entity.get("id")): entity for entity in objects(fields["entities"])}
         try:

@@ -2,23 +2,27 @@
 
 from collections.abc import Iterable, Iterator
 
-from lit_s2s.data.context import ReadContext
+from lit_s2s.data.context import ReadContext, fold
 from lit_s2s.data.rows import Row, RowFormat, as_lines, as_text
 
 
+def _column(row: Row) -> str | None:
+    return next((name for name in row.fields if fold(name) == "prefix"), None)
+
+
 def _recognises(row: Row, context: ReadContext) -> bool:
-    if "prefix" not in row.fields:
+    if (column := _column(row)) is None:
         return False
     names = context.match(list(row.fields))
     is_as_trained = not context.trained or "prefix" in context.trained.get("rows", ())
-    return "source" in names and "prefix" not in names.values() and (is_as_trained or context.format == "prefix")
+    return "source" in names and column not in names.values() and (is_as_trained or context.format == "prefix")
 
 
 def _convert(rows: Iterable[Row], context: ReadContext) -> Iterator[Row]:
     for row in rows:
         name = context.match(list(row.fields))["source"]
         text = as_lines(row.fields[name], "source", row.place, context.notices)
-        prefix = as_text(row.fields["prefix"], "prefix", row.place).strip().rstrip(":：")
+        prefix = as_text(row.fields[str(_column(row))], "prefix", row.place).strip().rstrip(":：")
         yield row._replace(fields=row.fields | {name: f"{prefix}: {text}"}) if prefix and text.strip() else row
 
 
