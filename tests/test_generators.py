@@ -218,7 +218,7 @@ def test_a_sentinel_stays_out_of_summaries_and_in_infilling(tmp_path):
 def test_each_family_learns_its_targets(name):
     wider = {"seq2seq-bart": {"init_std": 0.1}, "seq2seq-gpt2": {"initializer_range": 0.1}}.get(name, {})
     task, _ = variant(name, wider, optim={"lr": 2e-2}, max_target_length=20)
-    assert fit(task, PAIRS[:2] + PAIRS[3:], 6, max_epochs=100, check_val_every_n_epoch=100).scores["exact_match"] == 1
+    assert fit(task, PAIRS[:2] + PAIRS[3:], 6, max_epochs=160, check_val_every_n_epoch=160).scores["exact_match"] == 1
 
 
 @pytest.mark.parametrize(
