@@ -47,11 +47,10 @@ def main() -> None:
 
 def _run_generated(options: argparse.Namespace) -> None:
     os.environ["HF_HUB_OFFLINE"] = os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
-    from benchmarks.generated import write_all
-
     names = options.only or [name for name in CASES if name != "scaling"]  # which times reading and writing
     with TemporaryDirectory() as scratch:
-        write_all(folder := Path(scratch))
+        # In a process of its own, because the workers would inherit this one's peak memory.
+        subprocess.run([sys.executable, "-m", "benchmarks.generated", folder := Path(scratch)], check=True, cwd=ROOT)
         results = {
             name: measure(CASES[name], folder / "data", folder, options.rounds, options.work, profiles=False)
             for name in names

@@ -3,6 +3,7 @@
 import json
 import random
 import string
+import sys
 from pathlib import Path
 
 from benchmarks import inputs as i
@@ -57,3 +58,7 @@ def _write_models(folder: Path) -> None:
     tagger.configure_model()
     tagger.head.emit.bias.data[0] = 1  # most tokens are in no entity
     tagger.save(folder / "people_daily")
+
+
+if __name__ == "__main__":
+    write_all(Path(sys.argv[1]))
