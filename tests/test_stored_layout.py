@@ -32,6 +32,13 @@ def test_a_model_predicts_from_the_field_that_it_was_trained_on(cli, tmp_path):
     assert json_lines(cli("inspect", "a.jsonl", "--model", "run", "--records"))[0] == {"source": "下雨", "target": A}
 
 
+def test_a_pretrained_model_predicts_from_the_field_that_it_was_trained_on(cli, tmp_path):
+    write_jsonl(tmp_path / "a.jsonl", [{"text": "下雨", "abst": A}, {"text": "天晴", "abst": B}])
+    train(cli, "task=mlm", "data.train=a.jsonl", "data.val=a.jsonl", "data.fields.text=abst")
+    assert stored(tmp_path)["layout"] == {"format": "jsonl", "fields": {"text": "abst"}}
+    assert [line["text"] for line in json_lines(cli("predict", "run", "--input", "a.jsonl"))] == [A, B]
+
+
 def test_a_model_is_evaluated_on_the_labels_that_it_was_trained_on(cli, tmp_path):
     records = [{"text": A, "label": 100, "label_desc": "人事"}, {"text": B, "label": 101, "label_desc": "天气"}]
     write_jsonl(tmp_path / "a.jsonl", records)

@@ -39,17 +39,16 @@ class Corpus:
     def __iter__(self) -> Iterator[Piece]:
         yield from self._pieces_of(self.records)
         for path in self.paths:
-            yield from self._read(path)
+            yield from self._read(path, self.reader)
 
     def check(self) -> Layout:
         """Read the start of the first files, which finds their layout, or a wrong one, before any model loads."""
         probe = self.reader.with_fresh_notices()
         for path in self.paths[:20]:
-            next(Corpus([path], probe)._read(path), None)
+            next(self._read(path, probe), None)
         return probe.inferred or self.reader.inferred
 
-    def _read(self, path: Path) -> Iterator[Piece]:
-        reader = self.reader
+    def _read(self, path: Path, reader: Reader[Any]) -> Iterator[Piece]:
         file = reader.open(path)
         kind = reader.format_of(file, labelled=True)
         if kind.name == "text" and len(reader.record_type.roles) == 1:
