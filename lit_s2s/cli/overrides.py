@@ -10,6 +10,7 @@ from hydra.errors import HydraException
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf" / "config.yaml").is_file() else _PACKAGE.parent / "conf"
 
+_NOT_A_STRING = r"[-+.\d_e]+|true|false|inf|nan"  # what Hydra may read as a number or a boolean
 _PATHS = ("output_dir", "data_dir", "data.train", "data.val", "data.test", "model.pretrained", "tokenizer.path")
 _QUIET = (
     "hydra.run.dir=.",
@@ -60,12 +61,12 @@ def _is_config_file(argument: str) -> bool:
 
 def _class_names(value: str) -> str:
     """Quotes the names that Hydra would change, such as 1.10, 1_1, 007 and True."""
-    changed = r"(?i)(?<=[\[,])\s*(?!(?:0|-?[1-9]\d*)\s*[,\]])([-+.\d_e]+|true|false|inf|nan|null)\s*(?=[,\]])"
+    changed = rf"(?i)(?<=[\[,])\s*(?!(?:0|-?[1-9]\d*)\s*[,\]])({_NOT_A_STRING}|null)\s*(?=[,\]])"
     return value if "'" in value or '"' in value else re.sub(changed, r"'\1'", value)
 
 
 def _literal(value: str, sweeping: bool, *, is_path: bool = False) -> str:
-    if is_path and re.fullmatch(r"[-+.\d_e]+|true|false|inf|nan", value, re.IGNORECASE):
+    if is_path and re.fullmatch(_NOT_A_STRING, value, re.IGNORECASE):
         return f"'{value}'"  # a folder called 20250101_1200 is not a number
     try:
         if not OverridesParser.create().parse_override(f"key={value}").is_sweep_override() or sweeping:

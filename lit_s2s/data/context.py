@@ -73,6 +73,10 @@ class ReadContext:
         """The field that the user set for a role, or else the one that training read."""
         return self.chosen.get(role, self.trained.get("fields", {}).get(role))
 
+    def allows(self, row_format: str) -> bool:
+        """A row format that changes the input applies to a model only if it applied in training, or is named."""
+        return not self.trained or row_format in self.trained.get("rows", ()) or row_format == self.format
+
     def infer_field(self, role: str, name: str) -> None:
         self.inferred.setdefault("fields", {}).setdefault(role, str(name))
 

@@ -106,7 +106,7 @@ class DataFile:
     def lines(self, *, verbatim: bool = False) -> Iterator[str]:
         """Without their ends, unless ``verbatim``."""
         for number, line in enumerate(self.stream(limits.RECORD_CHARACTERS + 3, verbatim=verbatim), 1):
-            if len(line) > limits.RECORD_CHARACTERS + 2:
+            if len(line) > limits.RECORD_CHARACTERS + (2 if line.endswith("\r\n") else 1):
                 raise limits.too_long(self.at(number))
             yield line if verbatim else line.removesuffix("\n")
 
@@ -150,9 +150,11 @@ class DataFile:
 
     def _sample(self, start: bytes) -> bytes:
         """The first block that is not ASCII, without its long runs of ASCII, which prove nothing."""
-        with self.unpacked() as file:
-            blocks = islice(iter(lambda: file.read(_HEAD), b""), 256)
-            block = next((block for block in blocks if not block.isascii()), start)
+        block = start
+        if start.isascii() and len(start) == _HEAD:
+            with self.unpacked() as file:
+                blocks = islice(iter(lambda: file.read(_HEAD), b""), 256)
+                block = next((block for block in blocks if not block.isascii()), start)
         return re.sub(rb"(?<=[ -~\s]{2})[ -~\s]{16}", b"", block)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from lit_s2s.data.context import ReadContext
-from lit_s2s.data.rows import Row, as_text
+from lit_s2s.data.rows import Row, as_text, field_names
 
 
 def by_text(rows: Iterable[Row], context: ReadContext, item_of: Callable[[Row], Any]) -> Iterator[Row]:
@@ -12,7 +12,7 @@ def by_text(rows: Iterable[Row], context: ReadContext, item_of: Callable[[Row], 
     groups: dict[str, Row] = {}
     text = ""
     for row in rows:
-        name = context.match(list(row.fields))["text"]
+        name = field_names(row, context)["text"]
         context.infer_field("text", name)
         text = as_text(row.fields[name], "text", row.place) or text
         group = groups.setdefault(text, Row({"text": text, context.answer_role: []}, row.place, by_role=True))

@@ -65,7 +65,7 @@ class Reader(Generic[R]):
         return Reader(record_type, self.format, self.encoding, self.fields, self.document, pipes=self.pipes)
 
     def with_fresh_notices(self) -> "Reader[R]":
-        """A reader like this one, with notices of its own."""
+        """A reader with these settings that has read nothing yet: it has no notices and no inferred layout."""
         return replace(self)
 
     def read(self, data: Data, *, labelled: bool = True) -> list[R]:
@@ -106,15 +106,19 @@ class Reader(Generic[R]):
         return False
 
     def context(self, *, labelled: bool) -> ReadContext:
-        stated = (
-            self.format,
-            self.encoding,
-            self.fields or {},
-            self.document,
-            frozenset(map(str, self.labels)),
-            self.kind,
+        return ReadContext(
+            record_type=self.record_type,
+            labelled=labelled,
+            notices=self.notices,
+            format=self.format,
+            encoding=self.encoding,
+            chosen=self.fields or {},
+            document=self.document,
+            labels=frozenset(map(str, self.labels)),
+            kind=self.kind,
+            trained=self.layout,
+            inferred=self.inferred,
         )
-        return ReadContext(self.record_type, labelled, self.notices, *stated, self.layout, self.inferred)
 
     def files(self, data: Data) -> list[Path]:
         """Those that ``data`` names, without the ones that are read with another, such as a file of targets."""

@@ -30,7 +30,7 @@ class Rank(IntEnum):
     """How much a signature proves. A file of tagged columns is also a table, and a table is also text."""
 
     MARKED = 0  # by its first bytes, its syntax or its name
-    TASK = 1
+    TASK = 1  # by the pattern of its lines, in a layout of one task
     TABLE = 2
     TEXT = 3
 

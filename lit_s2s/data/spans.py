@@ -164,8 +164,10 @@ def _conventions(text: str, tokens: Offsets | None) -> Iterator[Convention]:
         yield _in_tokens(tokens or (), extra)
     yield lambda start, end: (start, end)
     yield lambda start, end: (start, end + 1)
-    for utf16, line_break, shift, extra in product((False, True), (None, 1, 2), (0, 1), (0, 1)):
-        yield _in_units(text, utf16, line_break, shift, extra)
+    for utf16, line_break in product((False, True), (None, 1, 2)):
+        counted = _counted_offsets(text, utf16, line_break)
+        for shift, extra in product((0, 1), (0, 1)):
+            yield _in_units(counted, shift, extra)
 
 
 def _in_tokens(tokens: Offsets, extra: int) -> Convention:
@@ -174,16 +176,18 @@ def _in_tokens(tokens: Offsets, extra: int) -> Convention:
     )
 
 
-def _in_units(text: str, utf16: bool, line_break: int | None, shift: int, extra: int) -> Convention:
-    """For a tool that counts UTF-16 units, or that counts every line break as one character or as two."""
+def _counted_offsets(text: str, utf16: bool, line_break: int | None) -> list[int]:
+    """Each character's offset in a tool that counts UTF-16 units, or every line break as one character or as two."""
 
     def width(character: str, following: str) -> int:
         if line_break and character in "\r\n":
             return 0 if character + following == "\r\n" else line_break
         return 2 if utf16 and character > "\uffff" else 1
 
-    counted = [0, *accumulate(width(*pair) for pair in zip_longest(text, text[1:], fillvalue=""))]
+    return [0, *accumulate(width(*pair) for pair in zip_longest(text, text[1:], fillvalue=""))]
 
+
+def _in_units(counted: list[int], shift: int, extra: int) -> Convention:
     def ours(offset: int) -> int:
         index = bisect_right(counted, offset) - 1
         if index < 0 or counted[index] != offset:

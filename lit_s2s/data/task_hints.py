@@ -28,24 +28,27 @@ def fitting_task(new_reader: NewReader, data: Data) -> str | None:
 
 
 def intended_task(new_reader: NewReader, data: Data) -> str | None:
-    """For files that fit no task: one whose own layout or answer field they have, first one that finds a fault."""
+    """For files that fit no task: the one that they look meant for. One that finds a fault in them comes first."""
     found = []
     for task in ("ner", "classify", "relation", "seq2seq"):
         with suppress(InputError):  # the task may lack the format that the user named
-            probe = new_reader(RECORD_TYPES[task])
-            rows, context = (
-                _until_a_fault(islice(probe.file_rows(data, labelled=True), 1)),
-                probe.context(labelled=True),
-            )
-            names = {probe.format, probe.inferred.get("format"), *probe.inferred.get("rows", ())}
-            is_named = rows and "columns" not in probe.inferred and context.answer_role in field_names(rows[0], context)
-            if is_named or names - {None, "chat", *(kind.name for kind in SHARED)}:
+            if _looks_meant_for(reader := new_reader(RECORD_TYPES[task]), data):
                 found.append(task)
                 try:
-                    list(islice(probe.with_fresh_notices().stream(data), _SAMPLE))
+                    list(islice(reader.with_fresh_notices().stream(data), _SAMPLE))
                 except InputError:
                     return task
     return next(iter(found), None)
+
+
+def _looks_meant_for(reader: Reader[Any], data: Data) -> bool:
+    """Whether the first row has a field named as this task's answer, or a layout that pretraining text lacks."""
+    rows = _until_a_fault(islice(reader.file_rows(data, labelled=True), 1))
+    context = reader.context(labelled=True)
+    if rows and "columns" not in reader.inferred and context.answer_role in field_names(rows[0], context):
+        return True
+    formats = {reader.format, reader.inferred.get("format"), *reader.inferred.get("rows", ())}
+    return bool(formats - {None, "chat", *(kind.name for kind in SHARED)})
 
 
 def read_for_task(reader: Reader[Any], data: Data) -> list[Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from lit_s2s.data.context import ReadContext, fold
-from lit_s2s.data.rows import Row, RowFormat, as_lines, decoded, take_roles
+from lit_s2s.data.rows import Row, RowFormat, as_lines, decoded, field_names, take_roles
 from lit_s2s.errors import Notices
 
 _BEFORE = ("system", "system_prompt", "history")
@@ -21,11 +21,10 @@ def _recognises(row: Row, context: ReadContext) -> bool:
     if not (parts := _parts(row)):
         return False
     source = context.preferred("source")  # a model that was trained on one of the parts alone is given that part
-    is_as_trained = not context.trained or "alpaca" in context.trained.get("rows", ())
-    is_wanted = is_as_trained or context.format == "alpaca" or source not in (None, *_PARTS, *row.fields)
+    is_wanted = context.allows("alpaca") or source not in (None, *_PARTS, *row.fields)
     if parts.keys() & _INSTRUCTION and len(parts) > 1 and "source" not in context.chosen and is_wanted:
         return True
-    used = context.match(list(row.fields)).values()
+    used = field_names(row, context).values()
     for part, name in parts.items():
         if name not in used and decoded(row.fields[name]) and (part in _BEFORE or parts.keys() & _INSTRUCTION):
             context.notices.add(f"records whose {name!r} is not part of the source", row.place)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from lit_s2s.data.context import ReadContext
-from lit_s2s.data.rows import Row, RowFormat, as_text, decoded, objects
+from lit_s2s.data.rows import Row, RowFormat, as_text, decoded, field_names, objects
 from lit_s2s.errors import Place
 
 _KEYS = ("messages", "conversations", "conversation")
@@ -22,7 +22,7 @@ def _key(row: Row) -> str | None:
 def _recognises(row: Row, context: ReadContext) -> bool:
     if (key := _key(row)) is None:
         return False
-    names = context.match(list(row.fields))  # some sets repeat the first turn as "prompt", and have no other answer
+    names = field_names(row, context)  # some sets repeat the first turn as "prompt", and have no other answer
     is_plain = names.keys() == context.roles.keys() and key not in names.values()
     is_chosen = context.preferred(context.input_role) in row.fields.keys() - {key}
     return context.format == "chat" or not (is_plain or is_chosen)

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator
 
 from lit_s2s.data.context import ReadContext, fold
-from lit_s2s.data.rows import Row, RowFormat, objects
+from lit_s2s.data.rows import Row, RowFormat, field_names, objects
 from lit_s2s.errors import InputError
 
 
 def _recognises(row: Row, context: ReadContext) -> bool:
     if context.answer_role == "label":
-        label = row.fields.get(context.match(list(row.fields)).get("label", ""))
+        label = row.fields.get(field_names(row, context).get("label", ""))
         return isinstance(label, str) and "#" in label and "comments" in map(fold, row.fields)
     relations = row.fields.get("relations")
     return (
@@ -24,7 +24,7 @@ def _convert(rows: Iterable[Row], context: ReadContext) -> Iterator[Row]:
     for row in rows:
         fields = row.fields
         if context.answer_role == "label":
-            name = context.match(list(fields))["label"]
+            name = field_names(row, context)["label"]
             labels = fields[name].split("#")  # but C# is a name
             is_list = all(labels) and fields[name] not in context.labels and context.kind != "single_label"
             yield row._replace(fields=fields | {name: labels}) if is_list else row

@@ -5,12 +5,12 @@ from typing import Any
 
 from lit_s2s.data.context import ReadContext
 from lit_s2s.data.grouping import by_text
-from lit_s2s.data.rows import Row, RowFormat
+from lit_s2s.data.rows import Row, RowFormat, field_names
 from lit_s2s.data.spans import span_keys
 
 
 def _keys(row: Row, context: ReadContext) -> dict[str, Any]:
-    text = context.match(list(row.fields)).get("text")
+    text = field_names(row, context).get("text")
     cells = {name: "" if cell is None else cell for name, cell in row.fields.items() if name != text}
     return {} if text is None else span_keys(cells, context)
 
@@ -18,7 +18,7 @@ def _keys(row: Row, context: ReadContext) -> dict[str, Any]:
 def _recognises(row: Row, context: ReadContext) -> bool:
     if not context.labelled or len(row.fields) < 3:
         return False
-    keys, answer = _keys(row, context), context.match(list(row.fields)).get("entities")
+    keys, answer = _keys(row, context), field_names(row, context).get("entities")
     if "type" not in keys or not ("mention" in keys or {"start", "end"} <= keys.keys()):
         return False
     cells = [row.fields[key] for key in keys.values()]

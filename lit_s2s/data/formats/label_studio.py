@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from lit_s2s.data.context import ReadContext
-from lit_s2s.data.rows import Row, RowFormat, decoded, objects, take_roles
+from lit_s2s.data.rows import Row, RowFormat, decoded, field_names, objects, take_roles
 from lit_s2s.errors import InputError, Place
 
 _OWN_FIELDS = {"id", "annotation_id", "annotator", "created_at", "updated_at", "lead_time", "agreement"}
@@ -23,7 +23,7 @@ class Task(NamedTuple):
 def _recognises(row: Row, context: ReadContext) -> bool:
     if not isinstance(row.fields.get("data"), Mapping):
         return "annotation_id" in row.fields
-    return context.match(list(row.fields)).get(context.input_role) in (None, "data")
+    return field_names(row, context).get(context.input_role) in (None, "data")
 
 
 def _convert(rows: Iterable[Row], context: ReadContext) -> Iterator[Row]:

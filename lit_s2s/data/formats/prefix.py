@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from lit_s2s.data.context import ReadContext, fold
-from lit_s2s.data.rows import Row, RowFormat, as_lines, as_text
+from lit_s2s.data.rows import Row, RowFormat, as_lines, as_text, field_names
 
 
 def _column(row: Row) -> str | None:
@@ -13,14 +13,13 @@ def _column(row: Row) -> str | None:
 def _recognises(row: Row, context: ReadContext) -> bool:
     if (column := _column(row)) is None:
         return False
-    names = context.match(list(row.fields))
-    is_as_trained = not context.trained or "prefix" in context.trained.get("rows", ())
-    return "source" in names and column not in names.values() and (is_as_trained or context.format == "prefix")
+    names = field_names(row, context)
+    return "source" in names and column not in names.values() and context.allows("prefix")
 
 
 def _convert(rows: Iterable[Row], context: ReadContext) -> Iterator[Row]:
     for row in rows:
-        name = context.match(list(row.fields))["source"]
+        name = field_names(row, context)["source"]
         text = as_lines(row.fields[name], "source", row.place, context.notices)
         prefix = as_text(row.fields[str(_column(row))], "prefix", row.place).strip().rstrip(":：")
         yield row._replace(fields=row.fields | {name: f"{prefix}: {text}"}) if prefix and text.strip() else row

@@ -5,7 +5,7 @@ from typing import Any
 
 from lit_s2s.data.context import ReadContext, fold
 from lit_s2s.data.grouping import by_text
-from lit_s2s.data.rows import Row, RowFormat
+from lit_s2s.data.rows import Row, RowFormat, field_names
 
 _NAMES = (
     ("subject", "head", "主体", "头实体", "实体1"),
@@ -20,7 +20,7 @@ def _cells(row: Row) -> list[Any]:
 
 
 def _recognises(row: Row, context: ReadContext) -> bool:
-    return context.labelled and list(context.match(list(row.fields))) == ["text"] and len(_cells(row)) == len(_NAMES)
+    return context.labelled and list(field_names(row, context)) == ["text"] and len(_cells(row)) == len(_NAMES)
 
 
 def _convert(rows: Iterable[Row], context: ReadContext) -> Iterator[Row]:
