@@ -19,7 +19,8 @@ test-oldest: install
 	.venv/oldest/bin/pytest -q -n 2 --dist worksteal
 
 faults: install
-	$(BIN)/python tests/kill_at_random.py
+	$(BIN)/python tests/kill_at_random.py 32-true
+	$(BIN)/python tests/kill_at_random.py bf16-mixed
 
 gpu-check: install
 	@$(BIN)/python -c "import sys, lit_s2s.hardware as h; sys.exit(0 if h.this_machine().gpu else 'torch finds no GPU.')"

@@ -3,7 +3,8 @@
 import difflib
 import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from lit_s2s.wording import as_argument, reword
@@ -11,7 +12,6 @@ from lit_s2s.wording import as_argument, reword
 log = logging.getLogger("lit_s2s")
 
 UNKNOWN = "[UNK] tokens"
-OUT_OF_MEMORY = "Out of memory outside a training step. Lower `data.eval_batch_size`, or the number of beams."
 SPELLED_OUT = "literal special tokens in the text, such as </s>"
 
 
@@ -77,5 +77,25 @@ def suggest(word: str, known: Iterable[str], prefix: str = "") -> str:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    pattern = "(?i)out of memory|can't allocate memory|not enough memory|bad_alloc"
-    return isinstance(error, MemoryError) or bool(re.search(pattern, str(error)))
+    pattern = "(?i)out of memory|(can't|cannot) allocate memory|not enough memory|bad_alloc|failed to map segment"
+    return isinstance(error, MemoryError) or (
+        not isinstance(error, InputError) and bool(re.search(pattern, str(error)))
+    )
+
+
+@contextmanager
+def memory_advice(stage: str, remedy: str) -> Iterator[None]:
+    """If memory runs out in this block, note where and what can help. A command prints the innermost note."""
+    try:
+        yield
+    except Exception as error:
+        if is_out_of_memory(error):
+            error.add_note(f"Out of memory {stage}. {remedy}")
+        raise
+
+
+def no_room(error: BaseException) -> str | None:
+    """The system's words, if a disk is full. torch, safetensors and tokenizers wrap them in errors of their own."""
+    pattern = "(?i)No space left on device|not enough space on the disk|File too large|quota exceeded"
+    found = None if isinstance(error, InputError) else re.search(pattern, f"{error} {error.__context__}")
+    return found[0] if found else None

@@ -184,6 +184,15 @@ def _explain(error: BaseException) -> _Failure:
     return _Failure(f"{constants.ENDPOINT} failed ({detail or type(error).__name__})", _MIRROR_ADVICE)
 
 
+def model_files(name: str) -> list[Path]:
+    """The files of a model, a checkpoint or a run that is on this machine."""
+    path = Path(name).expanduser()
+    if path.is_file():
+        return [path]
+    folder, patterns = locate(name), (*_SMALL_FILES, *_WEIGHT_FILES, "*.safetensors", "*.bin", "*.ckpt", "config.yaml")
+    return [file for part in ("", "model", "checkpoints") for x in patterns for file in (folder / part).glob(x)]
+
+
 def refuse_lfs_pointers(*files: Path) -> None:
     """A clone made without git-lfs has small text files in place of large ones."""
     for path in filter(Path.is_file, files):

@@ -1,4 +1,4 @@
-"""Kills a two-device run at random moments, and resumes it each time: ``python tests/kill_at_random.py [KILLS]``.
+"""Kills a two-device run at random moments, and resumes it each time: ``python tests/kill_at_random.py [PRECISION]``.
 
 After each kill every file must open, and in the end the run must equal one that was never killed. It needs Linux.
 """
@@ -71,20 +71,21 @@ def kill_once(folder, settings, rng):
     return number.name
 
 
-def main(kills=30):
+def main(precision="32-true", kills=30):
     rng = random.Random(0)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         write_jsonl(folder / "train.jsonl", bulletins.generate(0)[0][:420])
-        settings = [*SETTINGS, f"trainer.max_steps={20 * kills}"]
+        settings = [*SETTINGS, f"trainer.max_steps={20 * kills}", f"trainer.precision={precision}"]
         sent = Counter(kill_once(folder, settings, rng) for _ in range(kills))
         for name in ("killed", "whole"):
             done = finish(start(ROOT / "train.py", *settings, f"output_dir={name}", cwd=folder))
             assert done.status == 0, done.err
         killed, whole = outcome(folder / "killed"), outcome(folder / "whole")
         assert_close(killed, whole, atol=0, rtol=0)
-    print(f"After {dict(sent)}, the last weights, best model, scores and log equal the unbroken run's, bit for bit.")
+        assert not list((folder / "killed").rglob(".*"))
+    print(f"{precision}: after {dict(sent)}, the last weights, best model, scores and log equal an unbroken run's.")
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*sys.argv[1:])

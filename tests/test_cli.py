@@ -301,3 +301,13 @@ def test_each_front_end_spells_a_setting_as_its_user_types_it(train, cli, tmp_pa
     fit(*variant("unilm-bert")).save("model")
     assert "--top-p is 2.0" in cli("predict", "model", "--text", "好", "--top-p", 2).err
     assert "--field source=NAME" in cli("evaluate", "model", write_jsonl(tmp_path / "b.jsonl", [{"a": 1}])).err
+
+
+def test_a_file_s_name_is_never_an_interpolation(cli, tmp_path):
+    write_jsonl(tmp_path / "p0.jsonl", PAIRS[:3])
+    for number, name in enumerate(["p${seed}.jsonl", "a${b}.jsonl", "a${.jsonl"]):
+        write_jsonl(tmp_path / name, PAIRS)
+        settings = [f"data.train={name}", f"data.val=[{name}]", f"output_dir=run${{seed}}{number}"]
+        assert "7 train, 7 val" in cli("train", *TINY_OVERRIDES, "trainer.max_steps=1", *settings).err
+        assert (tmp_path / f"run0{number}" / "model").is_dir()
+    assert "write \\${ for the characters" in cli("train", "output_dir=a${b}").err

@@ -5,7 +5,7 @@ import os
 import re
 
 import pytest
-from helpers import python, write_jsonl, write_vocabulary
+from helpers import finish, python, start, write_jsonl, write_vocabulary
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -94,10 +94,10 @@ def test_the_cache_is_reused_until_text_or_tokenizer_changes(tmp_path, caplog):
 
 
 def test_a_killed_writer_leaves_no_cache_entry():
-    start = "import os; from lit_s2s.disk_cache import cached; "
-    killed = python("-c", start + "cached('t', 'k', lambda d: ((d / 'a').write_text('half'), os.kill(os.getpid(), 9)))")
+    setup = "import os; from lit_s2s.disk_cache import cached; "
+    killed = python("-c", setup + "cached('t', 'k', lambda d: ((d / 'a').write_text('half'), os.kill(os.getpid(), 9)))")
     assert killed.status == -9
-    again = python("-c", start + "print(*os.listdir(cached('t', 'k', lambda d: (d / 'b').write_text('whole'))))")
+    again = python("-c", setup + "print(*os.listdir(cached('t', 'k', lambda d: (d / 'b').write_text('whole'))))")
     assert again.out == "b\n"
 
 
@@ -126,3 +126,35 @@ def test_what_cannot_be_a_corpus(tmp_path):
         corpus(tmp_path / "pipe")
     with pytest.raises(InputError, match="Give texts as dicts"):
         corpus(["今天下雨" * 100])
+
+
+@pytest.mark.parametrize("name", ["tokens", "summary.json"])
+@pytest.mark.parametrize("damage", [os.remove, lambda path: os.truncate(path, 7), lambda path: os.truncate(path, 0)])
+def test_a_damaged_cache_entry_is_made_again(tmp_path, monkeypatch, caplog, name, damage):
+    monkeypatch.setenv("LIT_S2S_CACHE", str(tmp_path / "cache"))
+    tokenizer = load_tokenizer(write_vocabulary(tmp_path))
+
+    def read():
+        stream, digest = token_cache.token_stream(corpus([{"text": "你好" * 9}]), tokenizer, StreamFormat(3), Notices())
+        return stream.codes.tolist(), digest
+
+    whole = read()
+    damage(*(tmp_path / "cache").glob(f"tokens/*/{name}"))
+    assert (read(), "made again" in caplog.text) == (whole, True)
+
+
+def test_a_full_cache_drops_the_least_recently_used_entry_that_no_process_holds(tmp_path):
+    bound = {"LIT_S2S_CACHE": str(tmp_path), "LIT_S2S_CACHE_GB": "3.5e-6"}
+    use = "import sys, time; from lit_s2s.disk_cache import cached; "
+    use += "cached('t', sys.argv[1], lambda d: (d / 'a').write_text('a' * 1000)); print(flush=True); "
+    holder = start("-c", use + "time.sleep(400)", "held", **bound)
+    try:
+        holder.stdout.readline()
+        for key in ("a", "b", "a", "c"):
+            assert python("-c", use, key, **bound).status == 0
+        assert sorted(path.name for path in tmp_path.glob("t/*/")) == ["a", "c", "held"]
+    finally:
+        holder.kill()
+        finish(holder)
+    python("-c", use, "d", **bound)
+    assert sorted(path.name for path in tmp_path.glob("t/*/")) == ["a", "c", "d"]

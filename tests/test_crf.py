@@ -8,6 +8,7 @@ from helpers import shaken
 from torch.testing import assert_close
 
 from lit_s2s import CRF
+from lit_s2s.nn import crf_many_tags
 from lit_s2s.nn.backbones.positions import rotate, sinusoids
 from lit_s2s.nn.heads.ner import TagHead
 from lit_s2s.nn.heads.pointer import GlobalPointer, SpanTargets
@@ -46,7 +47,9 @@ def random_crf(tags):
     ("tags", "pattern", "lengths"),
     [*((*scheme, [5, 1, 3, 2]) for scheme in SCHEMES), (2, r"\d*", [11, 8, 9, 10])],  # the last, past a renormalising
 )
-def test_likelihood_gradients_marginals_and_path_equal_brute_force(tags, pattern, lengths, spread):
+@pytest.mark.parametrize("many_tags", [64, 0])
+def test_loss_gradients_marginals_and_path_equal_brute_force(tags, pattern, lengths, spread, many_tags, monkeypatch):
+    monkeypatch.setattr(crf_many_tags, "MANY_TAGS", many_tags)
     crf, width = random_crf(tags), lengths[0]
     emissions = (torch.randn(4, width, len(crf.start), dtype=torch.double) * spread).requires_grad_()
     mask = torch.arange(width) < torch.tensor(lengths)[:, None]
@@ -148,3 +151,21 @@ def test_one_long_document_does_not_widen_the_others():
     groups = Ragged.groups(lengths)
     assert sum(group.mask.numel() for group in groups) == 400 + 4 * 20
     assert_close(*(head.loss(scores, batch_of(lengths, SpanTargets(tags, x))) for x in (groups, [Ragged.of(lengths)])))
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32])  # the second is that of Apple's GPUs
+def test_the_products_for_many_tags_equal_the_sums_in_log_space_also_under_autocast(dtype, monkeypatch):
+    crf = random_crf(["O", *(f"{role}-{number}" for number in range(40) for role in "BI")]).float()
+    emissions, mask = torch.randn(3, 30, 81, requires_grad=True), torch.arange(30) < torch.tensor([[30], [1], [17]])
+    labels = crf.decode(torch.randn(3, 30, 81), mask)
+
+    def results():
+        with torch.autocast("cpu", torch.bfloat16):
+            loss = crf(emissions * 8, labels, mask)
+            gradients = torch.autograd.grad(loss.sum(), [emissions, *crf.parameters()])
+            return loss, gradients, crf.decode(emissions, mask), crf.marginals(emissions, mask)
+
+    monkeypatch.setattr(crf_many_tags, "_exp", lambda x: x.to(dtype).exp())
+    products = results()
+    monkeypatch.setattr(crf_many_tags, "MANY_TAGS", 99)
+    assert_close(products, results(), atol=2e-3, rtol=1e-4)

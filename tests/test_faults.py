@@ -34,7 +34,7 @@ from torch.testing import assert_close
 
 import lit_s2s
 from lit_s2s.errors import InputError
-from lit_s2s.storage.atomic import replacing
+from lit_s2s.storage.atomic import filling
 
 ALL_OPTIONS = {"optim": {"ema": 0.9, "fgm": 0.2}, "accumulate_grad_batches": 2, "val_check_interval": 3}
 
@@ -143,8 +143,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_and_model_whole(tmp_path, valida
 def test_new_weights_replace_one_file_and_not_the_model_folder(tmp_path):
     places = set()
     for weights in "ab":
-        with replacing(tmp_path / "model") as draft:
-            draft.mkdir()
+        with filling(tmp_path / "model") as draft:
             (draft / "config.json").write_text("{}")
             (draft / "model.safetensors").write_text(weights)
         places.add((tmp_path / "model").stat().st_ino)

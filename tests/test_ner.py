@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from lit_s2s import InputError, NerModule, TextDataModule, load_tokenizer
-from lit_s2s.processing.spans import find_units, windows
+from lit_s2s.processing.spans import windows
 from lit_s2s.tokenization.tokenizer import Tokenizer
 
 LEARNS = {"config": {"hidden_size": 32, "initializer_range": 0.1}, "optim": {"lr": 1e-2}}
@@ -93,7 +93,7 @@ def test_entities_lost_to_the_tokenizer_stay_in_the_recall_denominator(wordpiece
 @given(length=st.integers(0, 80), size=st.integers(1, 20))
 def test_each_token_is_the_output_of_one_window_that_gives_it_context(length, size):
     ids = list(range(length))
-    parts = list(windows(ids, find_units("好" * length, [(i, i + 1) for i in ids]), size, ([-1], [-2])))
+    parts = list(windows(ids, ids, size, ([-1], [-2])))
     assert [part.ids[position] for part in parts for position in part.output_positions] == ids
     for part in parts:
         assert len(part.ids) <= size + 2

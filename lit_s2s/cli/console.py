@@ -20,8 +20,8 @@ from tqdm import tqdm
 
 from lit_s2s.cli.parent_watchdog import bound_to_parent
 from lit_s2s.cluster import is_first_rank, launched_as
-from lit_s2s.errors import OUT_OF_MEMORY, InputError, Stopped, is_out_of_memory, log
-from lit_s2s.metrics.names import by_type, overall, shown
+from lit_s2s.errors import InputError, Stopped, is_out_of_memory, log, no_room
+from lit_s2s.metrics.names import by_type, commonest_types, overall, shown
 from lit_s2s.wording import Spelling, reword
 
 
@@ -51,29 +51,46 @@ def command(spelling: Spelling) -> Iterator[None]:
         try:
             with bound_to_parent():
                 yield
+                sys.stdout.flush()
         except Stopped as stop:
             if is_first_rank():
                 print(reword(str(stop), spelling), file=sys.stderr)
             # Lightning would kill the first rank over a failing status from a rank that it has started.
             sys.exit(stop.status if is_first_rank() or launched_as() else 0)
         except BrokenPipeError:  # the reader, such as head, has all that it wants
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            _discard_stdout()
             sys.exit(141)
-        except InputError as error:
-            sys.exit(f"Error: {reword(error.template, spelling)}")
-        except (RuntimeError, MemoryError) as error:
-            if not is_out_of_memory(error):
+        except Exception as error:
+            if (message := _explain(error)) is None:
                 raise
-            sys.exit(f"Error: {reword(OUT_OF_MEMORY, spelling)}")
-        except OSError as error:
-            if error.filename is None:
-                raise
-            sys.exit(
-                f"Error: {error.filename2 or error.filename}: {error.strerror}. Check the path, its permissions and "
-                "the free space, and that no other program has it open."
-            )
+            sys.exit(f"Error: {reword(message, spelling)}")
         except KeyboardInterrupt:
             sys.exit(130)
+
+
+def _explain(error: Exception) -> str | None:
+    """None for a fault of ours, which should show its traceback."""
+    if isinstance(error, InputError):
+        return error.template
+    if is_out_of_memory(error):
+        return getattr(error, "__notes__", ["Out of memory. Close other programs, or raise this process's limit."])[0]
+    if isinstance(error, OSError) and error.filename is not None:
+        return (
+            f"{error.filename2 or error.filename}: {error.strerror}. Check the path, its permissions and the free "
+            "space, and that no other program has it open."
+        )
+    if cause := no_room(error):
+        try:
+            sys.stdout.flush()
+        except OSError:
+            _discard_stdout()
+        return f"There is no room to write the output ({cause}). Free some space, or send it to another disk."
+    return None
+
+
+def _discard_stdout() -> None:
+    """Python would try to write what is left in its buffer at exit, and fail again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 @contextmanager
@@ -127,7 +144,9 @@ def score_table(split: str, scores: Mapping[str, float], notes: Mapping[str, str
     """Overall scores on one line, then a row for each type where names read ``metric/type``."""
     words = [f"{name} {shown(value)}" for name, value in overall(scores).items()]
     lines = [f"{split}: " + "  ".join(words + [f"({name}: {note})" for name, note in notes.items()])]
-    if rows := by_type(scores):
+    if rows := commonest_types(scores):
         lines.append("".join(f"{metric:>11}" for metric in next(iter(rows.values()))) + "  type")
         lines += ["".join(f"{shown(x):>11}" for x in row.values()) + f"  {kind}" for kind, row in rows.items()]
+        if others := len(by_type(scores)) - len(rows):
+            lines.append(f"... and {others:,} rarer types")
     return "\n".join(lines)

@@ -5,7 +5,7 @@ from importlib import import_module
 from pathlib import Path
 
 from lit_s2s.cli.console import import_quietly
-from lit_s2s.storage.atomic import check_new_folder
+from lit_s2s.cli.output import check_new_folder
 
 
 def export_model(options: Namespace) -> None:

@@ -57,7 +57,8 @@ def run_job(config: Config) -> None:
 
     for split, result in results.items():
         print(score_table(split, result.scores, result.notes))
-    print(f"\nThe best model is in {folder / 'model'}, and the report in {folder / 'report.html'}")
+    report = f", and the report in {run.report}" if run.report else ""
+    print(f"\nThe best model is in {folder / 'model'}{report}")
     given = "--input FILE"
     if is_demo:
         task = run.best_model()
@@ -104,15 +105,3 @@ def build_callbacks(config: Config) -> list[Any]:
         if settings is not None and not isinstance(callbacks[-1], Callback):
             raise InputError(f"callbacks.{name} is not a Lightning callback. Name one with callbacks.{name}._target_.")
     return [callback for callback in callbacks if callback is not None]
-
-
-def check_free(config: Config) -> None:
-    folder = Path(str(config["output_dir"])).expanduser()
-    if not folder.exists():
-        return
-    if folder.is_dir() and all(path.name == "logs" or path.name.endswith(".draft") for path in folder.iterdir()):
-        return
-    if not config["resume"]:
-        raise InputError("output_dir is not empty. Choose another, or continue the run with resume=true.", folder)
-    if not (folder / "config.yaml").is_file():
-        raise InputError("output_dir holds files but no run to resume. Choose another.", folder)

@@ -6,11 +6,14 @@ configuration in its environment, because composing again would give it another 
 
 import json
 import os
+import re
 import sys
 import sysconfig
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import MISSING, fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,15 +23,16 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import GrammarParseError, InterpolationResolutionError, OmegaConfBaseException
 from yaml import YAMLError
 
 from lit_s2s import schema
 from lit_s2s.cli.console import import_quietly
-from lit_s2s.cli.job import JOB_VARIABLE, check_config, check_free, run_job
+from lit_s2s.cli.job import JOB_VARIABLE, check_config, run_job
 from lit_s2s.cli.overrides import CONF, rewrite
+from lit_s2s.cli.run_folder import check_run_folder, owning
 from lit_s2s.cli.sweep import Sweep
-from lit_s2s.cluster import launched_as
+from lit_s2s.cluster import is_first_rank, launched_as
 from lit_s2s.errors import InputError, log, suggest
 from lit_s2s.metrics.names import lower_is_better
 from lit_s2s.validation import Settings
@@ -67,7 +71,7 @@ OmegaConf.register_new_resolver(
 
 def launch(arguments: list[str]) -> None:
     if JOB_VARIABLE in os.environ:
-        run_job(json.loads(os.environ[JOB_VARIABLE]))
+        _run(json.loads(os.environ[JOB_VARIABLE]))
         return
     sweep, single, launcher = Sweep(), [], launched_as()
 
@@ -76,19 +80,45 @@ def launch(arguments: list[str]) -> None:
         overrides = list(state.overrides.task)
         if state.mode == RunMode.MULTIRUN:
             return sweep.run(lambda: resolve(composed, overrides), overrides, Path(state.sweep.dir), state.sweep.subdir)
-        single.append((composed, overrides, str(OmegaConf.to_container(composed)["output_dir"])))  # type: ignore[index, call-overload]
+        single.append((composed, overrides))
         return None
+
+    def sweep_folder(name: object, resume: bool, *, _root_: DictConfig) -> str:
+        """Hydra asks for this before it writes anything."""
+        return str(sweep.claim(Path(str(name)).expanduser(), resume, is_timestamp=_is_timestamp(_root_)))
 
     if {"-m", "--multirun"} & set(arguments) and launcher:
         raise InputError(f"A sweep starts its own processes, so it cannot run under {launcher.by}. Leave out -m.")
+    OmegaConf.register_new_resolver("sweep_folder", sweep_folder, replace=True)
     with sweep:
         _call_hydra(start, arguments)
-    for composed, overrides, folder in single:  # outside Hydra, or Lightning would pass its arguments to other ranks
-        if launcher and "${now:" in folder:
+    for composed, overrides in single:  # outside Hydra, or Lightning would pass its arguments to other ranks
+        if launcher and "${now:" in _folder_pattern(composed):
             raise InputError(f"Under {launcher.by} each process would name a folder of its own. Set output_dir.")
-        check_free(config := resolve(composed, overrides))
-        if config["resume"] and "${now:" in folder:
+        config = resolve(composed, overrides)
+        if config["resume"] and "${now:" in _folder_pattern(composed):
             log.warning("This starts a new run. To resume an earlier one, name its folder as output_dir.")
+        _run(config, is_timestamp=_is_timestamp(composed))
+
+
+def _folder_pattern(composed: DictConfig) -> str:
+    unresolved: Any = OmegaConf.to_container(composed)
+    return str(unresolved.get("output_dir"))
+
+
+def _is_timestamp(composed: DictConfig) -> bool:
+    """Whether ``output_dir`` is meant to be new for each command: it has the time to the second, as by default."""
+    return bool(re.search(r"\$\{now:[^}]*%[ST]", _folder_pattern(composed)))
+
+
+def _run(config: dict[str, Any], *, is_timestamp: bool = False) -> None:
+    """The first rank is the only one that writes, so it holds the lock."""
+    named, check = Path(str(config["output_dir"])).expanduser(), partial(check_run_folder, resume=config["resume"])
+    if not is_first_rank():
+        check(named)
+    with owning(named, check, is_timestamp=is_timestamp) if is_first_rank() else nullcontext(named) as folder:
+        if folder != named:
+            config = config | {"output_dir": str(folder)}
         os.environ[JOB_VARIABLE] = json.dumps(config)
         try:
             run_job(config)
@@ -129,6 +159,8 @@ def _call_hydra(function: Callable[[DictConfig], Any], arguments: list[str]) -> 
 
 def _as_input_error(error: Exception) -> InputError:
     cause = " ".join(str(error).split("\nSee https")[0].split())
+    if isinstance(error, InterpolationResolutionError | GrammarParseError):
+        return InputError(f"{cause}. In a value, ${{key}} stands for another setting; write \\${{ for the characters.")
     return InputError(f"{cause}. Settings are written key=value; --help lists them.")
 
 

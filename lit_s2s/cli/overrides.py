@@ -1,6 +1,8 @@
 """Rewrites what people type into what Hydra's grammar wants."""
 
+import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -17,7 +19,7 @@ _QUIET = (
     "hydra.output_subdir=null",
     "hydra/job_logging=none",
     "hydra/hydra_logging=none",
-    "hydra.sweep.dir=${output_dir}",
+    "hydra.sweep.dir='${sweep_folder:${output_dir},${resume}}'",
     "hydra.sweep.subdir=${hydra.job.num}",
 )
 
@@ -41,6 +43,8 @@ def rewrite(arguments: list[str]) -> list[str]:
         elif not equals or argument.startswith("-"):
             flags.append(argument)
         else:
+            if sweeping and key == "hydra.sweep.dir":
+                key = "output_dir"
             name = key.lstrip("+")
             if name in groups:
                 key = name
@@ -66,14 +70,17 @@ def _class_names(value: str) -> str:
 
 
 def _literal(value: str, sweeping: bool, *, is_path: bool = False) -> str:
+    if "${" in value and os.path.lexists(os.path.expanduser(value)):  # noqa: PTH111 (a file's name, not an interpolation)
+        return QuotedString(value.replace("${", "\\${"), Quote.single).with_quotes()
     if is_path and re.fullmatch(_NOT_A_STRING, value, re.IGNORECASE):
         return f"'{value}'"  # a folder called 20250101_1200 is not a number
-    try:
-        if not OverridesParser.create().parse_override(f"key={value}").is_sweep_override() or sweeping:
+    is_list = value.startswith("[") and value.endswith("]")
+    with suppress(HydraException):
+        is_sweep = OverridesParser.create().parse_override(f"key={value}").is_sweep_override()
+        may_name_files = is_path and (is_list or is_sweep) and "${" in value and not re.search("['\"(]", value)
+        if (sweeping or not is_sweep) and not may_name_files:
             return value
-    except HydraException:
-        pass
-    if value.startswith("[") and value.endswith("]"):
+    if is_list:
         return "[" + ",".join(_literal(item.strip(), False) for item in value[1:-1].split(",")) + "]"
     if sweeping and "," in value:
         return ",".join(_literal(item, False) for item in value.split(","))

@@ -8,33 +8,35 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from lit_s2s import hub
 from lit_s2s.cli.console import import_quietly, json_line
+from lit_s2s.cli.output import check_output, open_output
 from lit_s2s.cluster import is_first_rank, launched_as
+from lit_s2s.data import RECORD_TYPES
 from lit_s2s.data.batching import RecordBatches
 from lit_s2s.data.paths import find_files
 from lit_s2s.data.reading import Reader
 from lit_s2s.errors import InputError, Notices
 from lit_s2s.progress import Bar
 from lit_s2s.schema import DecodeSettings
-from lit_s2s.storage.atomic import writing
 
 
 def run_predict(options: Namespace) -> None:
     inputs = find_files([options.input]) if options.input else []
-    output = Path(options.output).expanduser() if options.output else None
-    if output and (output.is_dir() or output.resolve() in map(Path.resolve, inputs)):
-        raise InputError("--output is a folder or one of the inputs. Name another file.", output)
+    output = Path(options.output).expanduser() if options.output and is_first_rank() else None
+    if output:
+        formats = {kind for record_type in RECORD_TYPES.values() for kind in record_type.formats}
+        companions = [file for kind in formats for file in map(kind.companion, inputs) if file]
+        check_output(output, [*inputs, *companions], "one of the inputs")
     _check_readable_twice(inputs, options)
-    if output and not output.exists() and is_first_rank():  # find a fault now, and not after the model has loaded
-        output.parent.mkdir(parents=True, exist_ok=True)
-        output.touch()
-        output.unlink()
     is_parallel = options.devices > 1 or launched_as()
     saved = _open(options, "lightning" if is_parallel else "torch")
+    if output:
+        check_output(output, hub.model_files(options.model), "part of the model")
     role = saved.builder.processor_type.record_type.input_role()
     source = options.input or [{role: _decoded_argument(text)} for text in options.text]
 
-    with writing(output) if output and is_first_rank() else nullcontext(sys.stdout) as file:
+    with open_output(output) if output else nullcontext(sys.stdout) as file:
 
         def write(predictions: list[dict[str, Any]]) -> None:
             file.writelines(json_line(prediction) + "\n" for prediction in predictions)

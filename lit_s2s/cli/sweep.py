@@ -6,10 +6,13 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lit_s2s.cli.job import JOB_VARIABLE, check_free
+from lit_s2s.cli.job import JOB_VARIABLE
+from lit_s2s.cli.run_folder import check_sweep_folder, owning
 from lit_s2s.errors import InputError, Stopped, log
 from lit_s2s.metrics.names import lower_is_better, shown
 from lit_s2s.storage.atomic import write_log
@@ -29,10 +32,22 @@ class Sweep:
         self.jobs: list[Job] = []
         self.folder = Path()
         self._signal = 0
+        self._claimed: dict[Path, Path] = {}
+        self._locks = ExitStack()
+
+    def claim(self, folder: Path, resume: bool, *, is_timestamp: bool) -> Path:
+        """Own the sweep's folder until the sweep ends. Each job locks its own folder too."""
+        if folder not in self._claimed:
+            check = partial(check_sweep_folder, resume=resume)
+            try:
+                self._claimed[folder] = self._locks.enter_context(owning(folder, check, is_timestamp=is_timestamp))
+            except (InputError, OSError) as error:
+                raise _Abort(error) from None
+        return self._claimed[folder]
 
     def run(self, resolve: Callable[[], dict[str, Any]], overrides: list[str], root: Path, name: str) -> float | None:
         """The job's monitored score, or None if it has failed."""
-        self.folder = root.expanduser()
+        self.folder = root
         folder = self.folder / str(name)
         settings = {key.lstrip("+"): value.strip("'") for key, _, value in (o.partition("=") for o in overrides)}
         try:
@@ -41,11 +56,6 @@ class Sweep:
             log.error("Error: job %s: %s", name, error)
             self.jobs.append(Job(folder, settings, "failed", {}))
             return None
-        try:
-            check_free(config)
-        except InputError as error:
-            self.jobs = []  # the table there is another sweep's
-            raise _Abort(error) from None
         log.info("\nJob %s: %s", name, " ".join(f"{key}={value}" for key, value in settings.items()))
         status = self._wait(config)
         scores = {} if status else json.loads((folder / "metrics.json").read_text(encoding="utf-8"))
@@ -80,8 +90,9 @@ class Sweep:
         pass
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        if self.jobs:
-            self._rank()
+        with self._locks:
+            if self.jobs:
+                self._rank()
         if isinstance(error, _Abort):
             raise error.args[0]
         # With no finished job, Optuna raises over its best trial.

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lit_s2s import hub
+from lit_s2s.cli.output import check_new_folder
 from lit_s2s.cli.predict import reading_options
 from lit_s2s.data import RECORD_TYPES
 from lit_s2s.data.corpus import Corpus
@@ -15,7 +16,7 @@ from lit_s2s.data.paths import find_files
 from lit_s2s.data.reading import Reader
 from lit_s2s.errors import InputError
 from lit_s2s.schema import TokenizerSettings
-from lit_s2s.storage.atomic import check_new_folder, replacing
+from lit_s2s.storage.atomic import filling
 
 if TYPE_CHECKING:
     from lit_s2s.tokenization.revision import Revision
@@ -27,8 +28,7 @@ def train(options: Namespace) -> None:
     from lit_s2s.tokenization.loading import load_tokenizer
 
     output = check_new_folder(options.output)
-    with replacing(output) as draft:
-        draft.mkdir()
+    with filling(output) as draft:
         train_into(TokenizerSettings(kind=options.kind, vocab_size=options.vocab_size), draft, _corpus(options))
     print(f"{len(load_tokenizer(output)):,} tokens. Use it with: tokenizer.path={output}")
 
@@ -62,8 +62,7 @@ def _revise(options: Namespace, change: "Callable[[Tokenizer], Revision]") -> No
         write_revised(Pretrained(options.model), before, revision, output)
         setting = "model.pretrained"
     else:
-        with replacing(output) as draft:
-            draft.mkdir()
+        with filling(output) as draft:
             save_tokenizer(revision.tokenizer, draft)
         setting = "tokenizer.path"
     print(f"{len(before):,} tokens are now {len(revision.tokenizer):,}. Use it with: {setting}={output}")

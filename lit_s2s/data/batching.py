@@ -1,10 +1,10 @@
 """Cuts a sequence of records into batches, in order."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from lit_s2s.data.reading import Reader
+from lit_s2s.data.reading import R, Reader
 from lit_s2s.data.record import Record
 from lit_s2s.schema import Data
 
@@ -22,6 +22,12 @@ def batch_slices(lengths: Iterable[int], size: int, max_tokens: float = MAX_BATC
         tokens += length
     if index >= 0:
         yield slice(start, index + 1)
+
+
+def chunks(records: Sequence[R]) -> Iterator[Sequence[R]]:
+    """Enough records at a time to keep a tokenizer's threads busy, and few enough that its objects take little room."""
+    lengths = (sum(map(len, record.texts().values())) for record in records)
+    return (records[part] for part in batch_slices(lengths, 1000, 100_000))
 
 
 class RecordBatches:

@@ -3,10 +3,13 @@
 import io
 import os
 import re
+import shutil
+import tempfile
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import islice
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +17,7 @@ import chardet
 from xopen import xopen
 
 from lit_s2s.data import limits
-from lit_s2s.errors import InputError, Place
+from lit_s2s.errors import InputError, Place, memory_advice, no_room
 
 _HEAD = 1 << 18  # bytes or characters
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
@@ -33,11 +36,9 @@ class DataFile:
     """Opening one reads just enough to tell its encoding and format. It can be read any number of times."""
 
     def __init__(self, path: Path, encoding: str | None = None) -> None:
-        self.path = path
-        self._piped: bytes | None = None
+        self.path = self._content = path
         if not path.is_file():
-            with self.unpacked() as pipe:
-                self._piped = pipe.read()
+            self._spool()
         with self.unpacked() as file:
             start = file.read(_HEAD)
         if start.startswith(b"\xd0\xcf\x11\xe0"):
@@ -57,17 +58,16 @@ class DataFile:
     @contextmanager
     def unpacked(self) -> Iterator[Any]:
         try:
-            with (
-                # Opened by descriptor, a file has no name, so its content decides how it is unpacked.
-                io.BytesIO(self._piped)
-                if self._piped is not None
-                else os.fdopen(os.open(self.path, _READ), "rb") as raw,
-                xopen(raw, "rb", threads=0) as file,
-            ):
+            # Opened by descriptor, a file has no name, so its content decides how it is unpacked.
+            with os.fdopen(os.open(self._content, _READ), "rb") as raw, xopen(raw, "rb", threads=0) as file:
                 yield file
         except (InputError, MemoryError):
             raise
         except Exception as error:  # each decompressor has errors of its own
+            if no_room(error):
+                raise InputError(
+                    "a pipe is copied to a temporary file, and there is no room. Set TMPDIR.", self.path
+                ) from None
             raise InputError(f"cannot be read ({error}). Check that it is whole and readable.", self.path) from None
 
     @contextmanager
@@ -120,9 +120,24 @@ class DataFile:
         return list(islice(filter(str.strip, self.first_lines), 200))
 
     def text(self, *, verbatim: bool = False) -> str:
-        if len(text := self._read(limits.WHOLE_FILE_BYTES, verbatim)) > limits.WHOLE_FILE_BYTES:
-            raise limits.too_large(self.path)
+        self.check_size()
+        with memory_advice(f"while reading {self.path}", "Its format is read whole: split it, or use JSON lines."):
+            return self._read(limits.WHOLE_FILE_BYTES, verbatim)
+
+    def record_text(self) -> str:
+        """The text of a file that is one record."""
+        if len(text := self._read(limits.RECORD_CHARACTERS)) > limits.RECORD_CHARACTERS:
+            raise limits.too_long(self.at())
         return text
+
+    def check_size(self) -> None:
+        """For formats that are read whole. A compressed file is unpacked up to the limit, and none of it is kept."""
+        with self.unpacked() as file:
+            if self._content.stat().st_size > limits.WHOLE_FILE_BYTES:
+                raise limits.too_large(self.path)
+            for size in accumulate(map(len, iter(lambda: file.read(1 << 20), b""))):
+                if size > limits.WHOLE_FILE_BYTES:
+                    raise limits.too_large(self.path)
 
     @property
     def suffix(self) -> str:
@@ -130,6 +145,14 @@ class DataFile:
 
     def at(self, line: int | None = None) -> Place:
         return Place(str(self.path), line)
+
+    def _spool(self) -> None:
+        """A pipe can be read only once, so it is copied to a temporary file."""
+        descriptor, name = tempfile.mkstemp(prefix="lit_s2s-")
+        weakref.finalize(self, Path(name).unlink, missing_ok=True)
+        with self.unpacked() as pipe, os.fdopen(descriptor, "wb") as copy:
+            shutil.copyfileobj(pipe, copy)
+        self._content = Path(name)
 
     def _read(self, enough: int, verbatim: bool = False) -> str:
         parts, size = [], 0

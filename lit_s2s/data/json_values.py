@@ -7,6 +7,7 @@ from typing import Any
 
 from lit_s2s.data.context import ReadContext, fold
 from lit_s2s.data.files import DataFile
+from lit_s2s.data.limits import RECORD_CHARACTERS
 from lit_s2s.data.rows import Row, brief
 from lit_s2s.errors import InputError, Place
 
@@ -22,7 +23,8 @@ def is_json(file: DataFile) -> bool:
 def has_an_object_a_line(file: DataFile) -> bool:
     """Content tells the two apart, because many ``.json`` files hold JSON lines."""
     first = file.head.lstrip().partition("\n")[0].rstrip()
-    return first.startswith("{") and first.endswith(("}", "},"))
+    never_ends = len(first) >= RECORD_CHARACTERS and "}" not in first  # then the line is refused, and not read whole
+    return first.startswith("{") and (first.endswith(("}", "},")) or never_ends)
 
 
 def decode(file: DataFile, text: str, position: int, first_line: int) -> tuple[Any, int]:

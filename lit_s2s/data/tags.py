@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -103,34 +104,39 @@ class TagReader:
             self.style = trained if are_bare and self.style != "word boundaries" else self.style
         elif trained in ("prefixed", "suffixed") and can_be_either_end:
             self.style = trained
+        self._parse = cache(_STYLES[self.style])
 
     def read(
-        self, tokens: Sequence[str], tags: Sequence[str], places: Sequence[Place], by_character: bool
+        self, tokens: Sequence[str], tags: Sequence[str], at: Callable[[int], Place], by_character: bool
     ) -> tuple[str, list[Entity]]:
         text, offsets = join_tokens(tokens, by_character)
-        return text, self.entities(tags, offsets, places)
+        return text, self.entities(tags, offsets, at)
 
     def entities(
-        self, tags: Sequence[str], offsets: Sequence[tuple[int, int]], places: Sequence[Place]
+        self, tags: Sequence[str], offsets: Sequence[tuple[int, int]], at: Callable[[int], Place]
     ) -> list[Entity]:
-        parsed, parse, guess, notices = [], _STYLES[self.style], _GUESSES.get(self.style), self.context.notices
+        """``at`` gives the place of a token, from its index."""
+        parsed, guess, notices = [], _GUESSES.get(self.style), self.context.notices
         self.context.inferred.setdefault("tags", self.style)
-        for tag, place in zip(tags, places, strict=True):
-            if (known := parse(tag)) is None or not tag:
-                raise InputError(f"{tag!r} is not a tag that we can read. Write O, or B-, I-, M-, E- or S-TYPE.", place)
+        for index, tag in enumerate(tags):
+            if (known := self._parse(tag)) is None or not tag:
+                message = f"{tag!r} is not a tag that we can read. Write O, or B-, I-, M-, E- or S-TYPE."
+                raise InputError(message, at(index))
             parsed.append(known)
         if guess:
-            notices.add(guess, places[0])
+            notices.add(guess, at(0))
         entities = []
         for (start, end, label), opened, _ in find_runs(parsed):
             if not (opened or guess):
-                notices.add("entities with no opening B- tag (as in IOB1), read as if they had one", places[start])
+                notices.add("entities with no opening B- tag (as in IOB1), read as if they had one", at(start))
             entities.append(Entity(offsets[start][0], offsets[end - 1][1], label))
         return entities
 
 
 def join_tokens(tokens: Sequence[str], by_character: bool) -> tuple[str, list[tuple[int, int]]]:
     """The text and each token's place in it. Chinese words join with no space and English words with one."""
+    if by_character and set(map(len, tokens)) == {1}:
+        return "".join(tokens), list(pairwise(range(len(tokens) + 1)))
     chinese = is_mostly_chinese(" ".join(tokens))
     pieces, offsets, position = [], [], 0
     for before, token in pairwise(["", *tokens]):

@@ -6,6 +6,7 @@ from typing import Any, cast
 import torch
 
 from lit_s2s.decoding.search import search
+from lit_s2s.decoding.sections import decode_in_sections, needs_sections
 from lit_s2s.errors import InputError
 from lit_s2s.nn.heads.language import LanguageHead
 from lit_s2s.nn.network import Batch, Network
@@ -19,8 +20,14 @@ def predict_batch(network: Network, processor: Processor[Any], batch: Batch, sco
         outputs = generate(cast(LanguageHead, network.head), processor, batch)
     elif batch.logits_processors:
         raise InputError(f"A {processor.spec.task} model generates no text. Leave out logits_processors.")
+    elif scores is None and needs_sections(processor, batch):
+        outputs, _ = decode_in_sections(network, processor, batch)
     else:
         outputs = network.head.decode(network(batch) if scores is None else scores, batch)
+    return as_predictions(processor, batch, outputs)
+
+
+def as_predictions(processor: Processor[Any], batch: Batch, outputs: list[Any]) -> list[Prediction]:
     return [e.record.extra | processor.prediction(e, x) for e, x in zip(batch.examples, outputs, strict=True)]
 
 

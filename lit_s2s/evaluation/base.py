@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 from torchmetrics import Metric, SumMetric
 
-from lit_s2s.decoding.predict import predict_batch
+from lit_s2s.decoding.predict import as_predictions, predict_batch
+from lit_s2s.decoding.sections import decode_in_sections, needs_sections
 from lit_s2s.distributed import all_gather_objects
 from lit_s2s.metrics.loss import MeanLoss
 from lit_s2s.nn.network import Batch, Network
@@ -53,7 +54,7 @@ class Evaluator(nn.Module, ABC):
         self._worst: list[ErrorExample] = []
 
     def update_metrics(self, head: Any, batch: Batch, scores: Any, predictions: list[Any]) -> Iterable[ErrorExample]:
-        """Returns an entry for each record. ``scores`` are the head's."""
+        """Returns an entry for each record. ``scores`` are the head's, or None if it has read a text in sections."""
         return ()
 
     @abstractmethod
@@ -61,11 +62,13 @@ class Evaluator(nn.Module, ABC):
         """The scores over all ranks. Notes and tables go into ``result``."""
 
     def update(self, network: Network, processor: Processor[Any], batch: Batch) -> None:
-        scores = network(batch)
-        errors = self.update_metrics(
-            network.head, batch, scores, predict_batch(network, processor, batch, scores=scores)
-        )
-        self.add(batch, network.head.loss(scores, batch), errors)
+        if needs_sections(processor, batch):
+            outputs, loss = decode_in_sections(network, processor, batch)
+            scores, predictions = None, as_predictions(processor, batch, outputs)
+        else:
+            scores = network(batch)
+            predictions, loss = predict_batch(network, processor, batch, scores), network.head.loss(scores, batch)
+        self.add(batch, loss, self.update_metrics(network.head, batch, scores, predictions))
 
     def add(self, batch: Batch, loss: Tensor, errors: Iterable[ErrorExample]) -> None:
         self.loss.update(loss, batch.count)

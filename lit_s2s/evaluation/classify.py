@@ -1,11 +1,11 @@
 """Accuracy and F1 of classes; correlation of values."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torchmetrics.classification import MulticlassConfusionMatrix
 from torchmetrics.functional import pearson_corrcoef, spearman_corrcoef
 
 from lit_s2s.distributed import all_gather_objects
@@ -20,6 +20,7 @@ _METRICS = {
     "multi_label": ("micro_f1", "macro_f1", "accuracy"),
     "regression": ("spearman", "pearson"),
 }
+_MAX_MATRIX, _CONFUSED_PAIRS = 60, 50  # with more classes than the first, the report lists this many pairs instead
 
 
 class ClassifyEvaluator(Evaluator):
@@ -30,7 +31,7 @@ class ClassifyEvaluator(Evaluator):
         self.kind, labels = spec.settings.kind, spec.settings.labels
         self.metric_names = _METRICS[self.kind]
         self.classes = ClassScores([str(label) for label in labels])
-        self.confusion = MulticlassConfusionMatrix(len(labels) + 1) if self.kind == "single_label" else None
+        self.confusion = Counter[tuple[int, int]]()  # by gold and predicted class; a matrix would be mostly zeros
         self.values: list[tuple[float, float]] = []  # predicted and gold; a rank correlation needs all of them
 
     def update_metrics(self, head: Any, batch: Batch, scores: Any, predictions: list[Any]) -> Iterator[ErrorExample]:
@@ -38,10 +39,9 @@ class ClassifyEvaluator(Evaluator):
         if self.kind == "regression":
             self.values += [(output[0], gold) for output, gold in zip(outputs, golds, strict=True)]
         else:
-            predicted, targets = (self._one_hot(rows) for rows in (outputs, golds))
-            self.classes.update(predicted, targets)
-            if self.confusion is not None:
-                self.confusion.update(predicted.argmax(1), targets.argmax(1))
+            self.classes.update(self._one_hot(outputs), self._one_hot(golds))
+        if self.kind == "single_label":
+            self.confusion.update((min(gold), min(output)) for gold, output in zip(golds, outputs, strict=True))
         for record, prediction, output, gold in zip(batch.records, predictions, outputs, golds, strict=True):
             if self.kind == "regression":
                 severity = abs(output[0] - gold)
@@ -64,8 +64,20 @@ class ClassifyEvaluator(Evaluator):
             pairs, self.values = sorted(pair for shard in all_gather_objects(self.values) for pair in shard), []
             measures = {"spearman": spearman_corrcoef, "pearson": pearson_corrcoef}
             return {name: measure(*torch.tensor(pairs).T).nan_to_num() for name, measure in measures.items()}
-        if self.confusion is not None:
-            counts, names = self.confusion.compute().tolist(), self.classes.labels
-            rows = [[name, *row[:-1]] for name, row in zip(names, counts, strict=True) if any(row)]
-            result.tables["Confusion matrix: gold in rows, predicted in columns"] = [["", *names[:-1]], *rows]
+        if self.kind == "single_label":
+            counts, self.confusion = sum(all_gather_objects(self.confusion), Counter()), Counter()
+            result.tables |= _confusion_table(counts, self.classes.labels)
         return self.classes.compute()
+
+
+def _confusion_table(counts: Counter[tuple[int, int]], names: Sequence[str]) -> dict[str, list[list[str | int]]]:
+    """The last name is for labels that the model does not have, which it never predicts."""
+    classes = range(len(names) - 1)
+    rows: list[list[str | int]]
+    if len(classes) <= _MAX_MATRIX:
+        golds = sorted({gold for gold, _ in counts})
+        rows = [[names[gold], *(counts[gold, predicted] for predicted in classes)] for gold in golds]
+        return {"Confusion matrix: gold in rows, predicted in columns": [["", *names[:-1]], *rows]}
+    wrong = sorted((-count, gold, predicted) for (gold, predicted), count in counts.items() if gold != predicted)
+    rows = [[f"{names[gold]} → {names[predicted]}", -count] for count, gold, predicted in wrong[:_CONFUSED_PAIRS]]
+    return {"The most confused pairs": [["gold → predicted", "records"], *rows]} if rows else {}

@@ -13,11 +13,13 @@ from lit_s2s.data.batching import batch_slices
 from lit_s2s.data.reading import Reader
 from lit_s2s.decoding.predict import predict_batch
 from lit_s2s.decoding.scores import LogitsProcessor
-from lit_s2s.errors import InputError, Notices, Place
+from lit_s2s.errors import InputError, Notices, Place, memory_advice
 from lit_s2s.nn.heads import HEADS
 from lit_s2s.nn.network import Batch, Network
 from lit_s2s.processing.base import Example, Inputs, Prediction, Processor, Tokens
+from lit_s2s.processing.store import ExampleStore
 from lit_s2s.schema import DataSettings, ModelName
+from lit_s2s.storage.pretrained import loading_weights
 from lit_s2s.storage.saved import SavedModel, open_model
 from lit_s2s.tokenization.words import Splitter
 from lit_s2s.validation import import_target
@@ -25,6 +27,7 @@ from lit_s2s.validation import import_target
 Pooling = Literal["mean", "cls"] | None
 PredictStep = Callable[[Batch], list[Prediction]]
 BATCH_SIZE = DataSettings.eval_batch_size
+SMALLER_BATCHES = "Lower `data.eval_batch_size` or, if the model generates text, the number of beams."
 
 
 class Predictor:
@@ -54,7 +57,8 @@ class Predictor:
             task.configure_model()
             saved.load_into(task)
             self.processor, self.network, self.predict_step = task.processor, task.network, task.predict_step
-        self.network.parts.to(device, hardware.weight_dtype(self.precision)).eval()
+        with loading_weights():
+            self.network.parts.to(device, hardware.weight_dtype(self.precision)).eval()
 
     @classmethod
     def of(cls, processor: Processor[Any], network: Network, precision: str, predict_step: PredictStep) -> Self:
@@ -80,12 +84,13 @@ class Predictor:
         processor = self.processor.with_decode(decode)
         reader = Reader(processor.record_type).for_model(processor.settings)
         records = reader.parse([inputs] if isinstance(inputs, str | dict) else inputs, labelled=False)
-        examples = processor.examples(records, reader.notices)
+        examples = ExampleStore(processor, records, reader.notices)
         reader.notices.report()
         options = {"processor": processor, "logits_processors": logits_processors}
-        batches = batch_slices([example.tokens for example in examples], batch_size)
+        batches = batch_slices(examples.lengths, batch_size)
         return [row for batch in batches for row in self.predict_examples(examples[batch], **options)]
 
+    @memory_advice("in prediction", SMALLER_BATCHES)
     def predict_examples(self, examples: Sequence[Example], **options: Any) -> list[Prediction]:
         """One batch. The options are fields of ``Batch``."""
         batch = replace(self.network.collate(examples).to(self.device), **options)

@@ -15,7 +15,7 @@ from lit_s2s.interop.to_transformers import export_head
 from lit_s2s.interop.tokenizer_files import write_tokenizer
 from lit_s2s.nn.crf import IGNORE
 from lit_s2s.nn.network import ExportHead
-from lit_s2s.storage.atomic import replacing
+from lit_s2s.storage.atomic import filling
 from lit_s2s.tasks.base import TaskModule
 
 _OPSET = 18
@@ -81,8 +81,7 @@ def export(task: TaskModule, folder: Path) -> None:
     if task.processor.spec.has_segments and not (head and head.crf):
         names.append("token_type_ids")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with replacing(folder) as draft, warnings.catch_warnings(action="ignore"), torch.no_grad():
-        draft.mkdir()
+    with filling(folder) as draft, warnings.catch_warnings(action="ignore"), torch.no_grad():
         path, free = draft / "model.onnx", {0: "batch", 1: "length"}
         try:
             torch.onnx.export(

@@ -15,13 +15,12 @@ from lit_s2s.nn.network import ExportHead
 from lit_s2s.nn.weights import published_names
 from lit_s2s.processing.base import Tokens
 from lit_s2s.processing.special_tokens import decoder_prefix, special_ids
-from lit_s2s.storage.atomic import replacing
+from lit_s2s.storage.atomic import filling
 from lit_s2s.tasks.base import TaskModule
 
 
 def export(task: TaskModule, folder: Path) -> None:
-    with replacing(folder) as draft:
-        draft.mkdir()
+    with filling(folder) as draft:
         (_save_encoder if task.processor.spec.family in ("bert", "encoder") else _save_generator)(task, draft)
         write_tokenizer(task, draft)
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+_MAX_TYPES = 500  # in a table or a log
+
 
 def overall(scores: Mapping[str, float]) -> dict[str, float]:
     return {name: value for name, value in scores.items() if "/" not in name}
@@ -14,6 +16,18 @@ def by_type(scores: Mapping[str, float]) -> dict[str, dict[str, float]]:
         if kind:
             rows.setdefault(kind, {})[metric] = value
     return rows
+
+
+def commonest_types(scores: Mapping[str, float]) -> dict[str, dict[str, float]]:
+    """``by_type``, cut to a size that a person can read."""
+    rows = by_type(scores)
+    kept = set(sorted(rows, key=lambda kind: -rows[kind].get("support", 0))[:_MAX_TYPES])
+    return {kind: row for kind, row in rows.items() if kind in kept}
+
+
+def for_logging(scores: Mapping[str, float]) -> Mapping[str, float]:
+    """A log has a column for each score, and ranks exchange them one by one, so very many types are left out."""
+    return scores if len(by_type(scores)) <= _MAX_TYPES else overall(scores)
 
 
 def lower_is_better(metric: str) -> bool:

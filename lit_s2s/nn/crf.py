@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from lit_s2s.data.tags import Tag, continues, parse_tag
+from lit_s2s.nn import crf_many_tags as many_tags
 
 IGNORE = -100
 _STRIDE = 8  # positions
@@ -70,13 +71,20 @@ class CRF(nn.Module):
         """The best legal path, ``[batch, length]``, with -100 at masked positions."""
         chain = self._chain(emissions, mask)
         steps, pair_scores = chain.scores.permute(1, 2, 0).contiguous(), chain.transitions[..., None]
-        bests = _recursion(steps, pair_scores, lambda arrivals: arrivals.amax(0))[0] + steps  # [length, tags, batch]
-        pointers = torch.cat([(part[:, :, None] + pair_scores).max(1).indices for part in bests[:-1].split(64)])
-        # Past the end of a sequence, every tag points at the best one to end on.
+        if has_many_tags := len(pair_scores) > many_tags.MANY_TAGS:
+            bests = many_tags.recursion(steps, lambda scores: (scores[:, None] + pair_scores).amax(0))[0] + steps
+        else:
+            bests = _recursion(steps, pair_scores, lambda arrivals: arrivals.amax(0))[0] + steps
+        # bests is [length, tags, batch]. Past the end of a sequence, the path stays on the best tag to end on.
         path = [bests.gather(0, _last(chain.mask).expand(1, len(pair_scores), -1)).argmax(1)]  # each [1, batch]
-        with torch.inference_mode():
-            for pointer in pointers.where(chain.mask.T[1:, None], path[0]).unbind()[::-1]:
-                path.append(pointer.gather(0, path[-1]))
+        if has_many_tags:
+            for best, is_real in zip(bests[:-1].flip(0), chain.mask.T[1:].flip(0), strict=True):
+                path.append((best + chain.transitions[:, path[-1][0]]).argmax(0, keepdim=True).where(is_real, path[0]))
+        else:
+            pointers = torch.cat([(part[:, :, None] + pair_scores).max(1).indices for part in bests[:-1].split(64)])
+            with torch.inference_mode():
+                for pointer in pointers.where(chain.mask.T[1:, None], path[0]).unbind()[::-1]:
+                    path.append(pointer.gather(0, path[-1]))
         return chain.scatter(torch.cat(path[::-1]).T, IGNORE)
 
     def marginals(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -128,8 +136,11 @@ class _LogPartition(torch.autograd.Function):
     def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor, Tensor, None]:
         so_far, onward, after, transitions, mask = ctx.saved_tensors
         weights = grad_output[:, None, None] * mask[..., None]
+        marginals = (so_far + after).softmax(2) * weights
+        if len(transitions) > many_tags.MANY_TAGS:
+            return marginals, many_tags.transition_counts(so_far, transitions, marginals), None
         pairs = (so_far[:, :-1, :, None] + transitions + onward[:, 1:, None]).flatten(2).softmax(2)
-        return (so_far + after).softmax(2) * weights, (pairs * weights[:, 1:]).sum((0, 1)).view_as(transitions), None
+        return marginals, (pairs * weights[:, 1:]).sum((0, 1)).view_as(transitions), None
 
 
 def _messages(scores: Tensor, transitions: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -140,8 +151,11 @@ def _messages(scores: Tensor, transitions: Tensor, mask: Tensor) -> tuple[Tensor
     batch, length, _ = scores.shape
     mirror = (_last(mask)[:, None] - torch.arange(length, device=mask.device)).clamp(min=0)[..., None].expand_as(scores)
     steps = torch.cat([scores, scores.gather(1, mirror)]).permute(1, 2, 0).contiguous()  # [length, tags, 2 x batch]
-    pair_scores = torch.stack([transitions, transitions.T], 2).repeat_interleave(batch, 2)  # [from, to, 2 x batch]
-    messages, shifts = _recursion(steps, pair_scores, _log_sum)
+    if len(transitions) > many_tags.MANY_TAGS:
+        messages, shifts = many_tags.recursion(steps, many_tags.summing(transitions))
+    else:
+        pair_scores = torch.stack([transitions, transitions.T], 2).repeat_interleave(batch, 2)  # [from, to, 2 x batch]
+        messages, shifts = _recursion(steps, pair_scores, _log_sum)
     before, after = messages.permute(2, 0, 1).chunk(2)
     return before, after.gather(1, mirror), shifts.T[:batch]
 

@@ -9,7 +9,7 @@ from lit_s2s.data.records.text import MaskedText, Text
 from lit_s2s.errors import Notices
 from lit_s2s.processing.base import Example, Prediction, Tokens
 from lit_s2s.processing.pretraining import BlockSize, PretrainingProcessor
-from lit_s2s.processing.spans import Unit, windows
+from lit_s2s.processing.spans import windows
 from lit_s2s.schema import MlmSettings
 from lit_s2s.tokenization.stream import Stream, StreamFormat
 from lit_s2s.tokenization.tokenizer import Tokenizer
@@ -50,7 +50,7 @@ class MlmProcessor(PretrainingProcessor[MlmSettings]):
         mask = self.tokenizer.special_id("mask")
         text = self._marks.sub(self.tokenizer.specials["mask"], record.text)
         ids = self.tokenize([text], [record.place], notices)[0].ids
-        gaps = [Unit(0, 0, position) for position, token in enumerate(ids) if token == mask]
+        gaps = [position for position, token in enumerate(ids) if token == mask]
         notices.add("texts with no [MASK] to fill", record.place, not gaps)
         return Example(record, list(windows(ids, gaps, self.block_size().length, self.special_tokens)), [])
 

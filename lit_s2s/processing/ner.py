@@ -7,9 +7,11 @@ from typing import Any
 from lit_s2s.data.records.ner import Document
 from lit_s2s.errors import InputError, Notices
 from lit_s2s.processing.base import Example, Prediction, resolve_labels
-from lit_s2s.processing.spans import MIN_SPAN_WIDTH, Span, SpanProcessor, Unit, covering, span_width
+from lit_s2s.processing.spans import MIN_SPAN_WIDTH, Span, SpanProcessor, Units, span_width
 from lit_s2s.schema import NerSettings
 from lit_s2s.tokenization.tokenizer import Tokenizer
+
+_TAG_REACH = 256  # units; a tag this far away has no measurable effect on the best path
 
 
 class NerProcessor(SpanProcessor[NerSettings]):
@@ -23,7 +25,7 @@ class NerProcessor(SpanProcessor[NerSettings]):
             raise InputError("the training data has no entities. Check it with lit-s2s inspect.", records[0].place.file)
         width = settings.max_entity_length
         if settings.head == "global_pointer" and width is None:
-            width = span_width(tokenizer, [record.text[e.start : e.end] for e, record in entities])
+            width = span_width(tokenizer, {record.text[e.start : e.end] for e, record in entities})
         labels = resolve_labels(settings.labels, ((entity.label, record.place) for entity, record in entities))
         return replace(settings, labels=labels, max_entity_length=width)
 
@@ -40,14 +42,14 @@ class NerProcessor(SpanProcessor[NerSettings]):
     def first_subword_only(self) -> bool:
         return bool(self.settings.imported) and not self.tags_cls_and_sep
 
-    def target(self, record: Document, units: Sequence[Unit], notices: Notices) -> list[Span] | None:
+    def target(self, record: Document, units: Units, notices: Notices) -> list[Span] | None:
         if record.entities is None:
             return None
         labels, is_pointer = self.settings.labels, self.settings.head == "global_pointer"
         spans: list[Span] = []
         taken: set[int] = set()
         for start, end, label in sorted(record.entities, key=lambda entity: entity.start - entity.end):
-            cover = covering(units, start, end)
+            cover = units.covering(start, end)
             if label not in labels:
                 notices.add("entities of a type that the model does not have, which count as misses", record.place)
             elif not cover:
@@ -62,6 +64,16 @@ class NerProcessor(SpanProcessor[NerSettings]):
                 spans.append(Span(cover.start, cover.stop, labels.index(label)))
                 taken.update(cover)
         return spans
+
+    @property
+    def reach(self) -> int:
+        return max(self.settings.max_entity_length or 0, _TAG_REACH)
+
+    def extent(self, finding: Span) -> range:
+        return range(finding.start, finding.end)
+
+    def shifted(self, finding: Span, offset: int) -> Span:
+        return finding._replace(start=finding.start + offset, end=finding.end + offset)
 
     def prediction(self, example: Example, output: list[Span]) -> Prediction:
         text, units, labels = example.record.text, example.units, self.settings.labels

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
+from lit_s2s.data.batching import chunks
 from lit_s2s.data.records.relation import RelationRecord, Triple
 from lit_s2s.errors import InputError, Notices
 from lit_s2s.processing.base import Example, Prediction, resolve_labels
-from lit_s2s.processing.spans import MIN_SPAN_WIDTH, SpanProcessor, Unit, covering, find_units, span_width
+from lit_s2s.processing.spans import MIN_SPAN_WIDTH, SpanProcessor, Units, find_units, span_width
 from lit_s2s.schema import RelationSettings
 from lit_s2s.tokenization.tokenizer import Tokenizer
 
@@ -27,18 +29,19 @@ class RelationProcessor(SpanProcessor[RelationSettings]):
         if not triples:
             raise InputError("the training data has no triples. Check it with lit-s2s inspect.", records[0].place.file)
         labels = resolve_labels(settings.labels, ((triple.predicate, record.place) for triple, record in triples))
-        mentions = list({mention for triple, _ in triples for mention in (triple.subject, triple.object)})
+        mentions = {mention for triple, _ in triples for mention in (triple.subject, triple.object)}
         width, distance = settings.max_entity_length or span_width(tokenizer, mentions), settings.max_distance
         if distance is None:
             distances = [MIN_SPAN_WIDTH]
-            for record, encoding in zip(records, tokenizer.encode_batch([r.text for r in records]), strict=True):
+            encodings = (x for chunk in chunks(records) for x in tokenizer.encode_batch([r.text for r in chunk]))
+            for record, encoding in zip(records, encodings, strict=True):
                 units = find_units(record.text, encoding.offsets)
                 links = (_link(triple, record.text, units, labels) for triple in record.triples or ())
                 distances += map(_distance, filter(None, links))
             distance = min(max(distances), MAX_DISTANCE)
         return replace(settings, labels=labels, max_entity_length=width, max_distance=distance)
 
-    def target(self, record: RelationRecord, units: Sequence[Unit], notices: Notices) -> list[Link] | None:
+    def target(self, record: RelationRecord, units: Units, notices: Notices) -> list[Link] | None:
         if record.triples is None:
             return None
         settings, place, links = self.settings, record.place, []
@@ -56,6 +59,18 @@ class RelationProcessor(SpanProcessor[RelationSettings]):
                 links.append(link)
         return links
 
+    @property
+    def reach(self) -> int:
+        return (self.settings.max_distance or MAX_DISTANCE) + (self.settings.max_entity_length or MIN_SPAN_WIDTH)
+
+    def extent(self, finding: Link) -> range:
+        subject, _, obj = finding
+        return range(min(subject.start, obj.start), max(subject.stop, obj.stop))
+
+    def shifted(self, finding: Link, offset: int) -> Link:
+        subject, obj = (range(span.start + offset, span.stop + offset) for span in (finding[0], finding[2]))
+        return subject, finding[1], obj
+
     def prediction(self, example: Example, output: list[Link]) -> Prediction:
         triples = dict.fromkeys(self._triple(link, example.record.text, example.units) for link in output)
         return {"text": example.record.text, "triples": [triple._asdict() for triple in triples]}
@@ -63,12 +78,12 @@ class RelationProcessor(SpanProcessor[RelationSettings]):
     def describe(self, prediction: Prediction) -> str:
         return f"{prediction['text']} -> " + "; ".join(" / ".join(t.values()) for t in prediction["triples"])
 
-    def _triple(self, link: Link, text: str, units: Sequence[Unit]) -> Triple:
+    def _triple(self, link: Link, text: str, units: Sequence[Any]) -> Triple:
         subject, obj = (text[units[span[0]].start : units[span[-1]].end] for span in (link[0], link[2]))
         return Triple(subject, self.settings.labels[link[1]], obj)
 
 
-def _link(triple: Triple, text: str, units: Sequence[Unit], predicates: list[str]) -> Link | None:
+def _link(triple: Triple, text: str, units: Units, predicates: list[str]) -> Link | None:
     subject, obj = (
         _find(triple.subject, triple.object, text, units),
         _find(triple.object, triple.subject, text, units),
@@ -76,11 +91,11 @@ def _link(triple: Triple, text: str, units: Sequence[Unit], predicates: list[str
     return (subject, predicates.index(triple.predicate), obj) if subject and obj else None
 
 
-def _find(mention: str, other: str, text: str, units: Sequence[Unit]) -> range:
+def _find(mention: str, other: str, text: str, units: Units) -> range:
     """Files give no offsets, so a mention is its first occurrence that is not inside the other mention."""
     masked = text.replace(other, "\0" * len(other)) if mention in other and mention != other else text
     start = (masked if mention in masked else text).find(mention)
-    return covering(units, start, start + len(mention)) if mention and start >= 0 else range(0)
+    return units.covering(start, start + len(mention)) if mention and start >= 0 else range(0)
 
 
 def _distance(link: Link) -> int:

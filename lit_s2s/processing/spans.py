@@ -1,8 +1,11 @@
 """Tasks that find spans in text of any length. The backbone reads windows, and the head reads the whole document."""
 
+import re
 from abc import abstractmethod
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from operator import le, lt
 from typing import Any, NamedTuple
 
 from lit_s2s.chinese import UNSPACED
@@ -11,6 +14,7 @@ from lit_s2s.processing.base import Example, Processor, S, Tokens
 from lit_s2s.tokenization.tokenizer import Tokenizer
 
 MIN_SPAN_WIDTH = 32  # tokens
+_SPACE = re.compile(r"\s")
 
 
 class Unit(NamedTuple):
@@ -19,6 +23,29 @@ class Unit(NamedTuple):
     start: int
     end: int
     token: int
+
+
+@dataclass
+class Units(Sequence[Unit]):
+    """A list for each field, which is far cheaper than an object for each token."""
+
+    starts: list[int]
+    ends: list[int]
+    tokens: list[int]
+
+    @classmethod
+    def of(cls, units: Sequence[Unit]) -> "Units":
+        return cls([unit.start for unit in units], [unit.end for unit in units], [unit.token for unit in units])
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def __getitem__(self, index: Any) -> Any:
+        return (Units if isinstance(index, slice) else Unit)(self.starts[index], self.ends[index], self.tokens[index])
+
+    def covering(self, start: int, end: int) -> range:
+        """The units that touch the characters ``[start, end)``."""
+        return range(bisect_right(self.ends, start), bisect_left(self.starts, end))
 
 
 class Span(NamedTuple):
@@ -40,8 +67,20 @@ class SpanProcessor(Processor[S]):
         return False
 
     @abstractmethod
-    def target(self, record: Any, units: Sequence[Unit], notices: Notices) -> Any:
+    def target(self, record: Any, units: Units, notices: Notices) -> Any:
         """The part of a record's labels that can be learned, or None. Scores use all of the labels."""
+
+    @property
+    @abstractmethod
+    def reach(self) -> int:
+        """How many units on either side can matter to a finding: an entity or a triple."""
+
+    @abstractmethod
+    def extent(self, finding: Any) -> range:
+        """From the first unit of a finding to its last. Targets and decoded outputs are lists of findings."""
+
+    @abstractmethod
+    def shifted(self, finding: Any, offset: int) -> Any: ...
 
     def examples(self, records: Sequence[Any], notices: Notices) -> list[Example]:
         encodings = self.tokenize([record.text for record in records], [record.place for record in records], notices)
@@ -50,9 +89,9 @@ class SpanProcessor(Processor[S]):
             units = find_units(text := record.text, offsets)
             if self.first_subword_only:
                 units = merge_words(text, units)
-            inputs = list(windows(ids, units, self.input_limit - len(frame[0]) - 1, frame))
+            inputs = list(windows(ids, units.tokens, self.input_limit - len(frame[0]) - 1, frame))
             if self.tags_cls_and_sep:
-                units = [Unit(0, 0, -1), *units, Unit(len(text), len(text), len(ids))]
+                units = Units.of([Unit(0, 0, -1), *units, Unit(len(text), len(text), len(ids))])
                 inputs[0] = inputs[0]._replace(output_positions=[0, *inputs[0].output_positions])
                 inputs[-1] = Tokens(inputs[-1].ids, [*inputs[-1].output_positions, len(inputs[-1].ids) - 1])
             target = self.target(record, units, notices)
@@ -67,13 +106,16 @@ class SpanProcessor(Processor[S]):
         return notice
 
 
-def span_width(tokenizer: Tokenizer, mentions: Sequence[str]) -> int:
+def span_width(tokenizer: Tokenizer, mentions: set[str]) -> int:
     """A width for GlobalPointer that is enough for these texts."""
-    return max(MIN_SPAN_WIDTH, *(len(encoding.ids) + 2 for encoding in tokenizer.encode_batch(mentions)))
+    return max(MIN_SPAN_WIDTH, *(len(tokenizer.encode(mention).ids) + 2 for mention in mentions))
 
 
-def find_units(text: str, offsets: Sequence[tuple[int, int]]) -> list[Unit]:
+def find_units(text: str, offsets: Sequence[tuple[int, int]]) -> Units:
     """Usually one for each token. Tokens that share a character, as bytes do, make one; white space makes none."""
+    starts, ends = [start for start, _ in offsets], [end for _, end in offsets]
+    if not _SPACE.search(text) and all(map(lt, starts, ends)) and all(map(le, ends, starts[1:])):
+        return Units(starts, ends, list(range(len(offsets))))
     units: list[Unit] = []
     for token, (start, end) in enumerate(offsets):
         piece = text[start:end]
@@ -83,10 +125,10 @@ def find_units(text: str, offsets: Sequence[tuple[int, int]]) -> list[Unit]:
                 earlier = units.pop()
                 start, end = min(start, earlier.start), max(end, earlier.end)
             units.append(Unit(start, end, token))
-    return units
+    return Units.of(units)
 
 
-def merge_words(text: str, units: Sequence[Unit]) -> list[Unit]:
+def merge_words(text: str, units: Units) -> Units:
     """One unit for each word, with the word's first token. Chinese is not joined."""
     words: list[Unit] = []
     for unit in units:
@@ -95,25 +137,20 @@ def merge_words(text: str, units: Sequence[Unit]) -> list[Unit]:
             words[-1] = words[-1]._replace(end=unit.end)
         else:
             words.append(unit)
-    return words
-
-
-def covering(units: Sequence[Unit], start: int, end: int) -> range:
-    """The units that touch the characters ``[start, end)``."""
-    return range(bisect_right(units, start, key=lambda u: u.end), bisect_left(units, end, key=lambda u: u.start))
+    return Units.of(words)
 
 
 def windows(
-    ids: Sequence[int], units: Sequence[Unit], size: int, frame: tuple[list[int], list[int]]
+    ids: Sequence[int], outputs: Sequence[int], size: int, frame: tuple[list[int], list[int]]
 ) -> Iterator[Tokens]:
     """Windows of ``size`` tokens, each inside ``frame``, that overlap by a quarter.
 
-    Each unit is an output position of exactly one window: the one where it is furthest from an edge. Concatenated,
-    the windows' outputs are the whole document, so no entity is split or found twice.
+    Each token in ``outputs`` is an output position of exactly one window: the one where it is furthest from an edge.
+    Concatenated, the windows' outputs are the whole document, so no entity is split or found twice.
     """
     overlap, taken = size // 4, 0
     for start in range(0, max(len(ids) - overlap, 1), size - overlap):
         boundary = len(ids) if start + size >= len(ids) else start + size - overlap // 2
-        first, taken = taken, bisect_left(units, boundary, key=lambda unit: unit.token)
-        positions = [unit.token - start + len(frame[0]) for unit in units[first:taken]]
+        first, taken = taken, bisect_left(outputs, boundary)
+        positions = [token - start + len(frame[0]) for token in outputs[first:taken]]
         yield Tokens([*frame[0], *ids[start : start + size], *frame[1]], positions)

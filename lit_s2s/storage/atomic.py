@@ -5,64 +5,113 @@ import filecmp
 import io
 import os
 import re
+import secrets
 import shutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
-from lit_s2s.errors import InputError, log
+from lit_s2s.errors import InputError, log, no_room
 
-_NO_ROOM = re.compile("No space left|File too large|quota exceeded", re.IGNORECASE)
+_DRAFTS = ".*.draft"
 _RETRY_SECONDS = (0.05, 0.1, 0.25, 0.6)
 
 
 @contextmanager
-def replacing(target: Path) -> Iterator[Path]:
-    """Yield a path beside ``target``; the file or folder written there takes its place once it is on disk."""
-    target = target.resolve()
-    draft = target.with_name(f".{target.name}.draft")
+def drafting(target: Path, folder: Path) -> Iterator[Path]:
+    """Yield a path in ``folder`` that no other writer has. Whatever is left there at the end is removed."""
+    draft = folder / f".{target.name[:50]}.{secrets.token_hex(4)}.draft"
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        _remove(draft)
+        folder.mkdir(parents=True, exist_ok=True)
         yield draft
-        for path in filter(Path.is_file, draft.iterdir()) if draft.is_dir() else [draft]:
-            with path.open("rb+") as file:
-                os.fsync(file.fileno())
-        (_replace_folder if draft.is_dir() and target.is_dir() else _rename)(draft, target)
-    except Exception as error:  # torch and safetensors wrap the system's error in their own
-        if cause := _NO_ROOM.search(f"{error} {error.__context__}"):
+    except Exception as error:
+        if cause := no_room(error):
             raise InputError(
-                f"there is no room to write it ({cause[0]}). What was saved before is whole. Free some space, and try "
+                f"there is no room to write it ({cause}). What was saved before is whole. Free some space, and try "
                 "again; a run continues with resume=true.",
                 target,
             ) from None
+        if isinstance(error, OSError) and str(error.filename) == str(draft):
+            error.filename = str(target)
         raise
     finally:
         with suppress(OSError):
             _remove(draft)
 
 
-def _replace_folder(draft: Path, target: Path) -> None:
-    """A rename cannot replace a folder that has files. In training only the weights change, in one rename."""
-    names = [path.name for path in draft.iterdir() if path.is_file()]
+@contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """Yield a path beside ``target``; the file written there takes its place once it is on disk."""
+    target = real_path(target)
+    with drafting(target, target.parent) as draft:
+        yield draft
+        commit(draft, target)
+
+
+@contextmanager
+def filling(folder: Path) -> Iterator[Path]:
+    """Yield an empty folder, whose files go to ``folder`` once all of them are on disk.
+
+    A folder that exists is never replaced: it may be a mount point or someone's working directory.
+    """
+    folder = real_path(folder)
+    exists, was_empty = folder.is_dir(), not contents(folder)
+    with drafting(folder, folder if exists else folder.parent) as draft:
+        draft.mkdir()
+        yield draft
+        for path in draft.iterdir():
+            _sync(path)
+        if was_empty and contents(folder):
+            raise InputError("another program has written here in the meantime. Choose a new folder.", folder)
+        (_move_files if exists else _rename)(draft, folder)
+
+
+def commit(draft: Path, target: Path) -> None:
+    _sync(draft)
+    _rename(draft, target)
+
+
+def real_path(path: Path) -> Path:
+    """``Path.resolve`` raises a RuntimeError on a loop of links. This leaves that fault to the system."""
+    return Path(os.path.realpath(path))
+
+
+def contents(folder: Path) -> list[Path]:
+    """What a folder holds, apart from drafts and from what a new volume comes with."""
+    paths = folder.iterdir() if folder.is_dir() else ()
+    return [path for path in paths if not path.match(_DRAFTS) and path.name != "lost+found"]
+
+
+def remove_drafts(folder: Path) -> None:
+    """Those that a killed process has left. Only for a folder that no other process writes to."""
+    for draft in list(folder.glob(_DRAFTS)):
+        with suppress(OSError):
+            _remove(draft)
+
+
+def _move_files(draft: Path, folder: Path) -> None:
+    """In training only the weights change, in one rename. Otherwise all old files leave before any new one comes, so
+    that the folder never holds parts of two models.
+    """
     filecmp.clear_cache()
-    _, changed, new = filecmp.cmpfiles(draft, target, names, shallow=False)
-    if len(changed + new) <= 1:
-        for name in changed + new:
-            _rename(draft / name, target / name)
-        return
-    old = target.with_name(f".{target.name}.old")
-    _remove(old)
-    _rename(target, old)
-    try:
-        _rename(draft, target)
-    except OSError:
-        _rename(old, target)
-        raise
-    with suppress(PermissionError):
-        _remove(old)
+    _, changed, new = filecmp.cmpfiles(draft, folder, [path.name for path in draft.iterdir()], shallow=False)
+    moves = [(draft / name, folder / name) for name in changed + new]
+    if len(moves) > 1:
+        moves = [(folder / name, draft / f"{name}.old") for name in changed] + moves
+    for done, (source, target) in enumerate(moves):
+        try:
+            _rename(source, target)
+        except BaseException:
+            for origin, moved in reversed(moves[:done]):
+                _rename(moved, origin)
+            raise
+
+
+def _sync(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
 
 
 def _rename(source: Path, target: Path) -> None:
@@ -75,18 +124,12 @@ def _rename(source: Path, target: Path) -> None:
     source.replace(target)
 
 
-@contextmanager
-def writing(path: Path) -> Iterator[TextIO]:
-    is_special = path.exists() and not path.is_file()  # a pipe or a device is written to, never replaced
-    with (
-        nullcontext(path) if is_special else replacing(path) as draft,
-        draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
-    ):
-        yield file
+def open_text(file: Path | int) -> TextIO:
+    return open(file, "w", encoding="utf-8", errors="backslashreplace", newline="")  # noqa: PTH123
 
 
 def write_text(path: Path, text: str) -> None:
-    with writing(path) as file:
+    with replacing(path) as draft, open_text(draft) as file:
         file.write(text)
 
 
@@ -120,13 +163,6 @@ def write_log(path: Path, rows: Sequence[Mapping[str, Any]]) -> Path:
 
 def spare_log(path: Path) -> Path:
     return path.with_stem(f"{path.stem}-latest")
-
-
-def check_new_folder(name: str) -> Path:
-    folder = Path(name).expanduser()
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError("--output is not empty. Choose a new folder.", folder)
-    return folder
 
 
 def _remove(path: Path) -> None:

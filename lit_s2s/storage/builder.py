@@ -20,7 +20,7 @@ from lit_s2s.processing.special_tokens import with_overridden_ids
 from lit_s2s.schema import Config, ModelName, TokenizerSettings, task_settings
 from lit_s2s.storage.backbones import build_backbone
 from lit_s2s.storage.finetuned import classifier_of, standardize_output
-from lit_s2s.storage.pretrained import Pretrained
+from lit_s2s.storage.pretrained import Pretrained, loading_weights
 from lit_s2s.tokenization.building import named_tokenizer, trained_tokenizer
 from lit_s2s.tokenization.tokenizer import Tokenizer
 from lit_s2s.validation import build
@@ -98,7 +98,8 @@ class ModelBuilder:
         if isinstance(train, Sequence):
             settings = self.processor_type.fit_to_data(settings, tokenizer, train)
         source = Pretrained(self.pretrained) if self.pretrained else None
-        with torch.device("cpu"):  # where pretrained weights are; Lightning may have made the GPU the default
+        # Pretrained weights are on the CPU, and Lightning may have made the GPU the default.
+        with loading_weights(), torch.device("cpu"):
             backbone = build_backbone(source, self.architecture, self.config, tokenizer)
             settings, reuses_head = self._with_pretrained_head(settings, source)
             settings = self.processor_type.with_defaults(settings)

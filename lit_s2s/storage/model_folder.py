@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from lit_s2s.errors import InputError
-from lit_s2s.storage.atomic import replacing
+from lit_s2s.storage.atomic import contents, filling
 from lit_s2s.tokenization.loading import OUR_FILE, save_tokenizer
 from lit_s2s.tokenization.tokenizer import Tokenizer
 
@@ -21,13 +21,14 @@ FORMAT_VERSION = 1
 def write_model(
     folder: Path, config: Mapping[str, Any], tensors: Mapping[str, Tensor], tokenizer: Tokenizer, metadata: Any = None
 ) -> None:
-    """``metadata`` goes into the safetensors header, so that scores and weights are written atomically."""
-    others = list(folder.iterdir()) if folder.is_dir() else []
+    """Other files in the folder stay. A run, which owns its folder, gives ``metadata``: that goes into the safetensors
+    header, so that scores and weights are written atomically.
+    """
     is_model = (folder / OUR_FILE).exists() and (folder / "model.safetensors").exists()
-    if folder.is_file() or (not is_model and any(not path.name.startswith(".") for path in others)):
+    has_files = any(not path.name.startswith(".") for path in contents(folder))
+    if folder.is_file() or (has_files and not is_model and metadata is None):
         raise InputError("it holds files that are not a lit_s2s model. Choose a new folder.", folder)
-    with replacing(folder) as draft:
-        draft.mkdir()
+    with filling(folder) as draft:
         text = json.dumps({"format_version": FORMAT_VERSION, **config}, ensure_ascii=False, indent=2)
         (draft / "config.json").write_text(text + "\n", encoding="utf-8")
         save_tokenizer(tokenizer, draft)
@@ -37,16 +38,14 @@ def write_model(
             None if metadata is None else {"note": json.dumps(metadata)},
         )
         shutil.copymode(draft / "config.json", draft / "model.safetensors")  # it is written for its owner alone
-        for extra in others:  # a user's notes, or a file manager's
-            if not (draft / extra.name).exists():
-                (shutil.copytree if extra.is_dir() else shutil.copy2)(extra, draft / extra.name)
 
 
-def read_metadata(folder: Path) -> Any:
+def read_metadata(folder: Path) -> dict[str, Any] | None:
+    """None if the weights are missing or damaged."""
     try:
         with safe_open(folder / "model.safetensors", "pt") as file:
-            return json.loads((file.metadata() or {}).get("note", "null"))
-    except (OSError, SafetensorError):
+            return json.loads((file.metadata() or {}).get("note", "{}")) or {}
+    except (OSError, SafetensorError, ValueError):
         return None
 
 

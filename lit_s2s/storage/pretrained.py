@@ -3,6 +3,7 @@
 import os
 import pickle
 import zipfile
+from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from lit_s2s import hub
-from lit_s2s.errors import InputError
+from lit_s2s.errors import InputError, is_out_of_memory, memory_advice
 from lit_s2s.nn.weights import Weights, no_weights
 from lit_s2s.processing.spec import architecture_and_config
 from lit_s2s.storage.finetuned import head_settings, head_tensors
@@ -66,15 +67,22 @@ def _how_to_complete(folder: Path) -> str:
     return "Name the folder of a model."
 
 
+def loading_weights() -> AbstractContextManager[None]:
+    return memory_advice("for the model's weights", "Close other programs, or choose a smaller model.")
+
+
 def read_torch_file(file: Path) -> dict[str, Any]:
     """A safetensors file, or a pickle of tensors and plain values. Nothing in it can run code."""
     try:
-        if file.suffix == ".safetensors":
-            return load_file(file)
-        content = torch.load(file, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
+        with loading_weights():
+            if file.suffix == ".safetensors":
+                return load_file(file)
+            content = torch.load(file, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
     except FileNotFoundError:
         raise InputError("there is no such file. Check the path.", file) from None
     except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError) as error:
+        if is_out_of_memory(error):
+            raise
         hub.refuse_lfs_pointers(file)
         raise InputError(
             "this is damaged, or holds objects other than tensors, which we never unpickle. "

@@ -22,6 +22,7 @@ from lit_s2s.errors import InputError, log
 from lit_s2s.evaluation.base import Evaluation, Evaluator
 from lit_s2s.inference.predictor import BATCH_SIZE, Pooling, Predictor
 from lit_s2s.metrics.loss import MeanLoss
+from lit_s2s.metrics.names import for_logging
 from lit_s2s.nn.heads import HEADS
 from lit_s2s.nn.network import Backbone, Batch, Head, Network
 from lit_s2s.nn.outputs import Outputs, compute_outputs
@@ -306,7 +307,7 @@ class TaskModule(LightningModule):
     def _finish_evaluation(self, split: str) -> None:
         self._child_result.receive()  # discards any stale result of a child process
         self.evaluation = self.evaluator.finish()
-        scores = self.evaluation.scores
+        scores = for_logging(self.evaluation.scores)
         self._log_synced({f"{split}/{name}": torch.tensor(float(x), device=self.device) for name, x in scores.items()})
         is_fitting = self.trainer.state.fn == "fit" and not self.trainer.sanity_checking
         if is_fitting and self.optim.scheduler and isinstance(scheduler := self.lr_schedulers(), ReduceLROnPlateau):
@@ -324,10 +325,10 @@ class TaskModule(LightningModule):
 
     def write(self, folder: Path, metadata: Any = None) -> None:
         self.check_loadable()
-        tensors, spec = gathered(unique_state(self), keep=is_writer()), self.processor.spec
+        tensors = gathered(unique_state(self), keep=is_writer())
         with first_rank_writes(f"{folder}/{self.global_step}") as writes:
             if writes:
-                write_model(folder, saving.class_info(self) | spec.arguments(), tensors, spec.tokenizer, metadata)
+                write_model(folder, saving.saved_config(self), tensors, self.tokenizer, metadata)
 
     def check_loadable(self) -> None:
         """It costs nothing for a built-in task that is unchanged, and one more build for any other."""

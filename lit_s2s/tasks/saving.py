@@ -65,6 +65,10 @@ def class_info(task: Any) -> Config:
     return {"task": task.builder.task}
 
 
+def saved_config(task: Any) -> Config:
+    return class_info(task) | task.processor.spec.arguments()
+
+
 def hyper_parameters(task: Any) -> Config:
     """Constructor arguments that build this model from scratch. They name nothing to fetch or import."""
     optim = {name: value for name, value in vars(task.optim).items() if name not in ("optimizer", "scheduler")}

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import cast
 
@@ -13,12 +12,12 @@ from lit_s2s.data.context import Layout, describe
 from lit_s2s.distributed import all_gather_objects
 from lit_s2s.errors import InputError, Stopped, log
 from lit_s2s.evaluation.base import Evaluation
+from lit_s2s.metrics.names import for_logging
 from lit_s2s.optim.optimizer import build_optimizer, build_scheduler
 from lit_s2s.schema import CheckpointSettings, Config
 from lit_s2s.storage.atomic import write_text
 from lit_s2s.storage.pretrained import read_checkpoint
 from lit_s2s.tasks.base import TaskModule
-from lit_s2s.tasks.loading import load
 from lit_s2s.training import resuming
 from lit_s2s.training.callbacks import RunCallbacks
 from lit_s2s.training.callbacks.best import monitored_metric
@@ -49,6 +48,7 @@ class Run:
     ) -> None:
         self.task, self.data, self.config, self.config_text = task, data, config, config_text
         self.folder = Path(str(config["output_dir"])).expanduser()
+        self.report: Path | None = None  # once it is written
         self.last = self.folder / "checkpoints" / LAST
         self.saved = read_checkpoint(self.last) if config["resume"] and self.last.exists() else {}
         if not self.saved and (self.folder / "model").exists():
@@ -135,8 +135,7 @@ class Run:
             try:
                 self._train()
             except Stopped:
-                with suppress(InputError):
-                    self._report({"val": self.best.evaluation})
+                self._report({"val": self.best.evaluation})
                 raise
             if self.best.evaluation.scores:
                 results["val"] = self.best.evaluation
@@ -145,21 +144,23 @@ class Run:
                 self.data.prepare(best := self.best_model(), ["test"])  # its notices were given at the start
                 trainer.test(best, self.data, verbose=False)
                 results["test"] = best.evaluation
-            self._report(results)
             if trainer.is_global_zero:
                 flat = {f"{split}/{name}": x for split, result in results.items() for name, x in result.scores.items()}
                 flat = dict(sorted(flat.items(), key=lambda item: item[0] != f"val/{self.best.monitor}"))
                 write_text(self.folder / "metrics.json", json.dumps(flat, ensure_ascii=False, indent=2) + "\n")
+            self._report(results)
         return results
 
     def best_model(self) -> TaskModule:
-        splitter = self.task.builder.tokenizer.pre_tokenize or None
-        return load(self.best.folder, pre_tokenize=splitter, module=self.task.task_class)
+        return self.best.load(self.task)
 
     def _train(self) -> None:
         task, trainer, step = self.task, self.trainer, self.history.step
         first_new_step = step if step in dict(self.history.series("val/loss")) else 0
-        if self.saved.get("run", {}).get("validates") and is_finished(trainer, self.saved):  # fit would skip it
+        needs_validation = self.saved and (
+            self.saved.get("run", {}).get("validates") or not self.best.evaluation.scores
+        )
+        if needs_validation and "run" in self.saved and is_finished(trainer, self.saved):  # fit would skip it
             task.load_state_dict(self.saved["state_dict"])
             trainer.validate(task, self.data, verbose=False)
         if self.config.get("logger") or self._has_user_callbacks:  # Lightning's monitoring callbacks need a logger
@@ -167,12 +168,17 @@ class Run:
             if not step:
                 logger.log_hyperparams(flatten(self.config))
             if task.scores:
-                logger.log_metrics({f"val/{name}": value for name, value in task.scores.items()}, step - 1)
+                logger.log_metrics({f"val/{name}": value for name, value in for_logging(task.scores).items()}, step - 1)
         checkpoint, self.saved = self.last if self.saved else None, {}
         trainer.fit(task, self.data, ckpt_path=checkpoint, weights_only=True)
 
     def _report(self, results: dict[str, Evaluation]) -> None:
-        if self.trainer.is_global_zero and (self.folder / "config.yaml").exists():
+        if not (self.trainer.is_global_zero and (self.folder / "config.yaml").exists()):
+            return
+        path, title = self.folder / "report.html", f"{self.task.builder.task}: {self.folder}"
+        try:
             self.history.write(self.trainer)
-            title = f"{self.task.builder.task}: {self.folder}"
-            write_report(self.folder / "report.html", title, results, self.best, self.config_text)
+            write_report(path, title, results, self.best, self.config_text)
+            self.report = path
+        except Exception as error:  # the model and its scores are saved, so nothing here may fail the run
+            log.warning("The report was not written: %s", str(error) or type(error).__name__)

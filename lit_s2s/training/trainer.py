@@ -16,7 +16,8 @@ from lightning.pytorch.strategies import DDPStrategy
 from lit_s2s import compat, hardware
 from lit_s2s.cluster import launched_as
 from lit_s2s.distributed import is_distributed
-from lit_s2s.errors import OUT_OF_MEMORY, InputError, Stopped, is_out_of_memory
+from lit_s2s.errors import InputError, Stopped, is_out_of_memory
+from lit_s2s.inference.predictor import SMALLER_BATCHES
 from lit_s2s.tasks.base import TaskModule
 from lit_s2s.training.callbacks import ProgressBar
 from lit_s2s.training.callbacks.checkpoints import AtomicCheckpointIO
@@ -24,6 +25,10 @@ from lit_s2s.training.sharding import ShardedStrategy, check_shardable
 from lit_s2s.validation import check_arguments
 
 _PEER_IS_GONE = re.compile("(closed|reset) by peer|Broken pipe|remote process exited|Connection was likely closed")
+_IN_TRAINING = (
+    "Out of memory in a training step. Raise `trainer.accumulate_grad_batches`, which changes no result; or set "
+    "`model.activation_checkpointing=true`; or lower `data.max_length`; or, with several devices, set trainer=fsdp."
+)
 
 
 def build_trainer(task: TaskModule, given: Mapping[str, Any], *, training: bool, is_demo: bool = False) -> Trainer:
@@ -98,13 +103,8 @@ def supervising(trainer: Any) -> Iterator[None]:
         _shutdown(trainer)
     except (RuntimeError, MemoryError) as error:
         if is_out_of_memory(error):
-            raise InputError(
-                "Out of memory in a training step. Raise `trainer.accumulate_grad_batches`, which changes no result; "
-                "or set `model.activation_checkpointing=true`; or lower `data.max_length`; or, with several devices, "
-                "set trainer=fsdp."
-                if any(was_training)
-                else OUT_OF_MEMORY
-            ) from None
+            advice = _IN_TRAINING if any(was_training) else f"Out of memory in scoring or prediction. {SMALLER_BATCHES}"
+            raise InputError(getattr(error, "__notes__", [advice])[0]) from None
         if trainer.world_size > 1 and _PEER_IS_GONE.search(str(error)):
             raise InputError(
                 f"Rank {trainer.global_rank} has lost another rank. If that one gave no reason, it was killed, "

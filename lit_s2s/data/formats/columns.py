@@ -1,9 +1,12 @@
 """Column files: one token and its tag on each line, and a blank line between sentences."""
 
 import re
+from array import array
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import groupby, pairwise
+from operator import itemgetter
 from typing import NamedTuple
 
 from lit_s2s.chinese import UNSPACED
@@ -13,36 +16,47 @@ from lit_s2s.data.files import DataFile
 from lit_s2s.data.rows import Format, Rank, Row
 from lit_s2s.data.spans import span_keys
 from lit_s2s.data.tags import TagReader, parse_tag
-from lit_s2s.errors import InputError
+from lit_s2s.errors import InputError, Place
 
 _SENTENCE_ID = re.compile(r"sent(ence)?[ _]?(id|idx|no|num|number|#)|句子编号", re.IGNORECASE)
 _BARE_TAG = re.compile(r"[!-`{-~]{1,12}|[A-Za-z][a-z]{0,3}\d?")  # as in NN, PRP$, nr and Ng
 _NO_TOKEN = re.compile(r"\x02|^\[[\[({\"']|^\{[\"']")  # a list of tokens, or JSON
 _WITH_POSITION = re.compile(r"(\D+|\d)(\d\d?)")  # the Weibo corpus appends each character's place in its word
+_DISTINCT_LINES = 1 << 16
 
 
-class Line(NamedTuple):
-    number: int
-    cells: list[str]  # none on a line that ends a sentence
+Cells = tuple[str, ...]  # none on a line that ends a sentence
 
 
-def _lines(file: DataFile, lines: Sequence[str]) -> list[Line]:
-    if file.suffix == ".csv":
-        delimiter = max(",;\t", key=lambda mark: sum(mark in line for line in lines[:200]))
-        rows = split_rows(file, (line + "\n" for line in lines), delimiter, strict=False)
-        return [Line(number, cells if "".join(cells).strip() else []) for number, cells in rows]
-    return [Line(number, _cells(line)) for number, line in enumerate(lines, 1)]
+class Table(NamedTuple):
+    """Outside CSV, equal lines share one tuple, so that a line takes 12 bytes."""
+
+    numbers: "array[int]"
+    lines: list[Cells]
+    header: Cells
 
 
-def _cells(line: str) -> list[str]:
+def _lines(file: DataFile, lines: Iterable[str]) -> Iterator[tuple[int, Cells]]:
+    if file.suffix != ".csv":
+        return enumerate(map(lru_cache(_DISTINCT_LINES)(_cells), lines), 1)
+    delimiter = max(",;\t", key=lambda mark: sum(mark in line for line in file.first_lines[:200]))
+    rows = split_rows(file, (line + "\n" for line in lines), delimiter, strict=False)
+    return ((number, tuple(cells) if "".join(cells).strip() else ()) for number, cells in rows)
+
+
+class _Indented(Cells):
+    """The cells of a line that starts with a space, which may be its token."""
+
+
+def _cells(line: str) -> Cells:
     if not line.strip() or line.startswith("-DOCSTART-"):
-        return []
-    line = line.rstrip(" \t")
+        return ()
+    line, kind = line.rstrip(" \t"), _Indented if line.startswith(" ") else tuple
     if "\t" in line:
         first, *rest = line.split("\t")
-        return [first.strip(" ") or " ", *(cell.strip(" ") for cell in rest if cell)]
+        return kind([first.strip(" ") or " ", *(cell.strip(" ") for cell in rest if cell)])
     cells = [cell for cell in line.split(" ") if cell]
-    return [" ", *cells] if line.startswith(" ") and len(cells) == 1 else cells
+    return kind([" ", *cells] if line.startswith(" ") and len(cells) == 1 else cells)
 
 
 def _recognises(file: DataFile, context: ReadContext) -> bool:
@@ -69,7 +83,7 @@ def _recognises(file: DataFile, context: ReadContext) -> bool:
     return _are_tokens(rows) and (is_chosen or few_tags or all(map(_BARE_TAG.fullmatch, tags)) or "O" in tags)
 
 
-def _lists_entities(table: list[list[str]], context: ReadContext) -> bool:
+def _lists_entities(table: list[Cells], context: ReadContext) -> bool:
     """Whether the header names offsets, or a text and mentions that occur in it."""
     header = [cell.strip('"') for cell in table[0]]
     text = context.match(header).get("text")
@@ -83,90 +97,97 @@ def _lists_entities(table: list[list[str]], context: ReadContext) -> bool:
     return sum(occurs) > len(occurs) / 2
 
 
-def _are_tokens(rows: list[list[str]]) -> bool:
+def _are_tokens(rows: list[Cells]) -> bool:
     """Whether the cells before the tag are words, and not sentences."""
     sentences = [c for cells in rows for c in cells[:-1] if " " in c.strip() or len(UNSPACED.findall(c)) > 4]
     return len(sentences) < len(rows) / 4
 
 
 def _read(file: DataFile, context: ReadContext) -> Iterator[Row]:
-    lines, header = _token_lines(file, context)
-    lines, header = _by_sentence_id(lines, header, context)
-    rows = [line.cells for line in lines if line.cells]
+    numbers, lines, header = _by_sentence_id(_table(file, context), context)
+    rows = list(filter(None, lines))
     if not rows:
         return
     if len(rows) == len(lines) > 5000:
-        raise InputError("no blank line ends a sentence in this file. Put one after each.", file.at(lines[0].number))
+        raise InputError("no blank line ends a sentence in this file. Put one after each.", file.at(numbers[0]))
     token_column, tag_column = _columns(rows, header, context, file)
-    tokens = {cells[token_column] for cells in rows}
-    positioned = rows[0][token_column].endswith("0") and all(map(_WITH_POSITION.fullmatch, tokens)) and len(tokens) > 1
+    token_of, tag_of = itemgetter(token_column), itemgetter(tag_column)
+    tokens = Counter(map(token_of, rows))
+    positioned = token_of(rows[0]).endswith("0") and all(map(_WITH_POSITION.fullmatch, tokens)) and len(tokens) > 1
     if positioned:
         context.notices.add("files whose tokens end in a position number, which was removed", file.at())
     spelling = {token: _WITH_POSITION.sub(r"\1", token) if positioned else token for token in tokens}
-    by_character = sum(len(spelling[cells[token_column]]) == 1 for cells in rows) > 0.9 * len(rows)
-    reader = TagReader((cells[tag_column] for cells in rows), context)
-    for is_sentence, group in groupby(lines, lambda line: bool(line.cells)):
+    by_character = sum(count for token, count in tokens.items() if len(spelling[token]) == 1) > 0.9 * len(rows)
+    reader, first = TagReader(map(tag_of, rows), context), 0
+
+    def at(index: int) -> Place:
+        return file.at(numbers[first + index])
+
+    for is_sentence, group in groupby(lines, bool):
+        sentence = list(group)
         if is_sentence:
-            numbers, sentence = zip(*group, strict=True)
-            text, entities = reader.read(
-                [spelling[cells[token_column]] for cells in sentence],
-                [cells[tag_column] for cells in sentence],
-                [file.at(number) for number in numbers],
-                by_character,
-            )
-            yield Row({"text": text, "entities": entities}, file.at(numbers[0]), by_role=True)
+            words = [spelling[cells[token_column]] for cells in sentence]
+            text, entities = reader.read(words, list(map(tag_of, sentence)), at, by_character)
+            yield Row({"text": text, "entities": entities}, at(0), by_role=True)
+        first += len(sentence)
 
 
-def _token_lines(file: DataFile, context: ReadContext) -> tuple[list[Line], list[str]]:
+def _table(file: DataFile, context: ReadContext) -> Table:
     """Every line but comments, each checked for its number of columns; and the header, if there is one."""
-    texts = file.text().removesuffix("\n").split("\n")
-    lines = _lines(file, texts)
-    plain = [line.cells for line in lines if line.cells and not line.cells[0].startswith("#")]
-    widths = Counter(len(cells) for cells in plain if len(cells) > 1)
-    width = widths.most_common(1)[0][0] if widths else 2
-    tags = {cells[-1] for cells in plain}
-    kept: list[Line] = []
-    header: list[str] = []
-    is_first = True
-    for number, cells in lines:
+    file.check_size()
+    numbers, lines = array("i"), []
+    for number, cells in _lines(file, file.lines()):
+        numbers.append(number)
+        lines.append(cells)
+    plain = {cells: count for cells, count in Counter(lines).items() if cells and not cells[0].startswith("#")}
+    widths = Counter[int]()
+    for cells, count in plain.items():
+        widths[len(cells)] += count
+    width = next((width for width, _ in widths.most_common() if width > 1), 2)
+    tags, kept, is_first = {cells[-1] for cells in plain}, Table(array("i"), [], ()), True
+    for number, cells in zip(numbers, lines, strict=True):
         if cells and cells[0].startswith("#"):  # a line that starts with # is a token if it has a tag
             if len(cells) != width or not (cells[-1] in tags or parse_tag(cells[-1])):
                 continue
         elif is_first and len(cells) > 1 and len(context.match(cells)) > 1 and not parse_tag(cells[-1]):
-            header = cells if len(cells) == width else []
+            kept = kept._replace(header=cells if len(cells) == width else ())
             continue
         is_first = is_first and not cells
-        if len(cells) == width - 1 and texts[number - 1].startswith(" "):
-            cells = [" ", *cells]
         if cells and len(cells) != width:
-            raise InputError(
-                f"this line has {len(cells)} of the file's {width} columns. Give a token and its tag on each line "
-                "(with tabs, if a token holds a space), and a blank line between sentences.",
-                file.at(number),
-            )
-        kept.append(Line(number, cells))
-    return kept, header
+            if len(cells) != width - 1 or not isinstance(cells, _Indented):
+                raise InputError(
+                    f"this line has {len(cells)} of the file's {width} columns. Give a token and its tag on each line "
+                    "(with tabs, if a token holds a space), and a blank line between sentences.",
+                    file.at(number),
+                )
+            cells = (" ", *cells)
+        kept.numbers.append(number)
+        kept.lines.append(cells)
+    return kept
 
 
-def _by_sentence_id(lines: list[Line], header: list[str], context: ReadContext) -> tuple[list[Line], list[str]]:
+def _by_sentence_id(table: Table, context: ReadContext) -> Table:
     """Tables from Kaggle, simpletransformers and early doccano number their sentences, in place of blank lines."""
+    numbers, lines, header = table
     column = next((index for index, name in enumerate(header) if _SENTENCE_ID.fullmatch(name.strip())), None)
-    first = [cells[0] for _, cells in lines if len(cells) > 2]
+    first = [cells[0] for cells in lines if len(cells) > 2]
     repeats = sum(a == b for a, b in pairwise(first))  # the numbers of tokens would rise
     if not (header or context.chosen) and all(map(str.isdecimal, first)) and repeats > len(first) / 2:
         column = 0
     if column is None:
-        return lines, header
-    parted, current = [], ""
-    for number, cells in lines:
+        return table
+    parted, current = Table(array("i"), [], header[:column] + header[column + 1 :]), ""
+    for number, cells in zip(numbers, lines, strict=True):
         if cells and cells[column].strip() not in ("", current):
-            parted.append(Line(number, []))
+            parted.numbers.append(number)
+            parted.lines.append(())
             current = cells[column].strip()
-        parted.append(Line(number, cells[:column] + cells[column + 1 :]))
-    return parted, header[:column] + header[column + 1 :]
+        parted.numbers.append(number)
+        parted.lines.append(cells[:column] + cells[column + 1 :])
+    return parted
 
 
-def _columns(rows: list[list[str]], header: list[str], context: ReadContext, file: DataFile) -> tuple[int, int]:
+def _columns(rows: list[Cells], header: Cells, context: ReadContext, file: DataFile) -> tuple[int, int]:
     """Tokens are first, or second after a column of numbers. Tags are in the last column that looks like tags."""
     if len(named := context.match(header)) == 2:
         for role, name in named.items():

@@ -43,7 +43,7 @@ def _read(file: DataFile, context: ReadContext) -> Iterator[Row]:
         words = [word for token, start in zip(tokens, starts, strict=True) for word in _words(token, start, column)]
         if tags:
             names = [word.label.partition("+")[0] for word in words]  # a token of several words has its first word's
-            words = tags.entities(names, [word[:2] for word in words], [place] * len(words))
+            words = tags.entities(names, [word[:2] for word in words], lambda _: place)  # noqa: B023
         yield Row(
             {"text": text, "entities": [word for word in words if word.label not in ("_", "O")]}, place, by_role=True
         )

@@ -23,7 +23,7 @@ def holds_classes(paths: Sequence[Path], is_plain_text: Callable[[Path], bool]) 
 
 
 def _read(file: DataFile, context: ReadContext) -> Iterator[Row]:
-    fields = {"text": file.text().strip(), "label": file.path.absolute().parent.name}
+    fields = {"text": file.record_text().strip(), "label": file.path.absolute().parent.name}
     yield Row(fields, file.at(), True, {"file": str(file.path)})
 
 

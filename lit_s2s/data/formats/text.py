@@ -26,7 +26,7 @@ def _read(file: DataFile, context: ReadContext) -> Iterator[Row]:
             if piece.is_last:
                 yield Row({"text": "".join(piece.text for piece in pieces)}, pieces[0].place, by_role=True)
                 pieces = []
-    elif file.text().strip():
+    elif any(map(str.strip, file.lines())):
         raise InputError("this file opens with nothing but blank lines. Remove them.", file.at(1))
 
 

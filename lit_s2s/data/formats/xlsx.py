@@ -22,9 +22,10 @@ _FORMULA = re.compile(rb"[<:]f[ >]")
 def _read(file: DataFile, context: ReadContext) -> Iterator[Row]:
     from openpyxl import load_workbook
 
+    file.check_size()
     with file.unpacked() as source, file.parsed_as("Excel workbook"), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about styles and extensions, which we do not read
-        content = io.BytesIO(source.read(limits.WHOLE_FILE_BYTES))
+        content = io.BytesIO(source.read())
         members = zipfile.ZipFile(content).infolist()
         if not any(member.filename.startswith("xl/") for member in members):
             raise InputError(

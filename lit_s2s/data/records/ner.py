@@ -152,4 +152,4 @@ def _from_tags(source: Any, tags: list[Any], place: Place, reader: TagReader) ->
     if len(source) != len(tags):
         raise InputError(f"there are {len(source)} tokens and {len(tags)} tags. Give each token one tag.", place)
     tokens, by_character = _tokens(source, place)
-    return reader.read(tokens, tags, [place] * len(tags), by_character)
+    return reader.read(tokens, tags, lambda _: place, by_character)

@@ -6,15 +6,18 @@ from pathlib import Path
 from typing import Any, cast
 
 from lightning import Callback, LightningModule, Trainer
+from safetensors.torch import load_file
 
-from lit_s2s.errors import InputError, log, suggest
+from lit_s2s.errors import InputError, is_out_of_memory, log, suggest
 from lit_s2s.evaluation.base import Evaluation
 from lit_s2s.hub import read_settings
 from lit_s2s.metrics.names import lower_is_better
 from lit_s2s.schema import CheckpointSettings
 from lit_s2s.storage.atomic import write_text
-from lit_s2s.storage.model_folder import read_metadata
+from lit_s2s.storage.model_folder import read_metadata, write_model
 from lit_s2s.tasks.base import TaskModule
+from lit_s2s.tasks.loading import load
+from lit_s2s.tasks.saving import saved_config
 from lit_s2s.training.callbacks.history import History
 from lit_s2s.training.callbacks.stopping import check_finite, check_weights
 
@@ -37,7 +40,7 @@ class BestModel(Callback):
         self.settings, self.history = settings, history
         self.monitor, self.step, self.evaluation = "loss", 0, Evaluation()
         self.monitored: list[float] = []  # the score of each validation so far
-        self._has_trained = False
+        self._needs_writing = False  # whether the model in memory is newer than model/
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self.monitor = monitored_metric(cast(TaskModule, pl_module), self.settings)
@@ -52,7 +55,11 @@ class BestModel(Callback):
             details = read_settings(self._details)
             self.step = metadata.pop("step")
             self.evaluation = Evaluation(**(details if details.pop("step", None) == self.step else metadata))
-        elif self.folder.exists() and self.monitor in state.get("scores", ()):  # a model that holds no scores
+        elif metadata is None:
+            self._needs_writing = True
+            if self.folder.exists():
+                log.warning("%s: its weights are damaged. The best model from this step on replaces them.", self.folder)
+        elif self.monitor in state.get("scores", ()):  # a model that holds no scores
             self.evaluation = Evaluation(state["scores"], state["notes"])
         # The first release's checkpoints do not have the list. Its log is the only record.
         logged = [x for step, x in self.history.series(f"val/{self.monitor}") if step < checkpoint["global_step"]]
@@ -82,9 +89,30 @@ class BestModel(Callback):
 
     def on_train_end(self, trainer: Trainer, task: LightningModule) -> None:
         check_weights(trainer)
-        self._has_trained = True
+        self._needs_writing = True
 
-    def on_fit_end(self, trainer: Trainer, task: LightningModule) -> None:
+    def on_fit_end(self, trainer: Trainer, module: LightningModule) -> None:
+        task = cast(TaskModule, module)
         # With validation switched off, the last model is the only candidate.
-        if not self.evaluation.scores and (self._has_trained or not trainer.ckpt_path or not self.folder.exists()):
-            cast(TaskModule, task).save(self.folder)
+        if not self.evaluation.scores and (self._needs_writing or not trainer.ckpt_path or not self.folder.exists()):
+            task.write(self.folder, {})
+        if trainer.is_global_zero:
+            self._check_loads(task)
+
+    def load(self, task: TaskModule) -> TaskModule:
+        return load(self.folder, pre_tokenize=task.builder.tokenizer.pre_tokenize or None, module=task.task_class)
+
+    def _check_loads(self, task: TaskModule) -> None:
+        """The config and the tokenizer are the same at every step, so damaged ones can be written again."""
+        try:
+            self.load(task)
+        except Exception as error:  # a damaged file can fail anywhere in the libraries that read it
+            if is_out_of_memory(error):
+                raise
+            if (metadata := read_metadata(self.folder)) is None:
+                raise InputError("its weights are damaged. Run again with resume=true.", self.folder) from None
+            weights = load_file(self.folder / "model.safetensors")
+            weights = {name: tensor.clone() for name, tensor in weights.items()}  # Windows cannot replace a mapped file
+            write_model(self.folder, saved_config(task), weights, task.tokenizer, metadata)
+            self.load(task)
+            log.warning("%s: its config or tokenizer was damaged, and has been written again.", self.folder)

@@ -16,7 +16,7 @@ from lit_s2s import compat
 from lit_s2s.errors import Stopped
 from lit_s2s.hardware import steps_between_signal_checks
 from lit_s2s.schema import CheckpointSettings
-from lit_s2s.storage.atomic import replacing
+from lit_s2s.storage.atomic import remove_drafts, replacing
 from lit_s2s.training.callbacks.history import History
 from lit_s2s.training.callbacks.steps import NextEvent, StepCallback
 from lit_s2s.training.callbacks.stopping import Signals, check_weights
@@ -48,8 +48,8 @@ class Checkpoints(StepCallback, Checkpoint):
         self._saved = trainer.global_step
         self._handlers.enter_context(self._signals.handling())
         if trainer.is_global_zero:
-            for draft in self.folder.glob(".*.draft"):  # left by a process that was killed
-                draft.unlink()
+            for part in ("", "checkpoints", "logs", "model"):
+                remove_drafts(self.folder.parent / part)
 
     def on_step_end(self, trainer: Trainer, next_event: NextEvent) -> None:
         every, self._validation_pending = self.settings.every_n_train_steps, next_event == "validation"

@@ -8,6 +8,7 @@ from typing import Any
 from lightning import LightningModule, Trainer
 
 from lit_s2s.errors import log
+from lit_s2s.metrics.names import for_logging
 from lit_s2s.storage.atomic import spare_log, write_log
 from lit_s2s.training.callbacks.steps import NextEvent, StepCallback
 from lit_s2s.training.callbacks.stopping import check_finite
@@ -66,7 +67,7 @@ class History(StepCallback):
     def add_validation(self, trainer: Trainer, scores: dict[str, float]) -> None:
         """It replaces the row of a validation that a resumed run has repeated."""
         self.rows = [row for row in self.rows if not (row["step"] == self.step and "val/loss" in row)]
-        self.rows.append({"step": self.step, **{f"val/{name}": value for name, value in scores.items()}})
+        self.rows.append({"step": self.step, **{f"val/{name}": value for name, value in for_logging(scores).items()}})
         self.write(trainer)
         self._began = time.perf_counter()
 

@@ -11,7 +11,7 @@ from lit_s2s.data.batching import RecordBatches
 from lit_s2s.data.corpus import Corpus
 from lit_s2s.data.reading import Reader, hold_out
 from lit_s2s.data.task_hints import read_for_task
-from lit_s2s.errors import InputError, Notices, log
+from lit_s2s.errors import InputError, Notices, log, memory_advice
 from lit_s2s.processing.pretraining import PretrainingProcessor
 from lit_s2s.schema import Data, DataSettings, DocumentUnit, Seq2SeqSettings
 from lit_s2s.tasks.base import TaskModule
@@ -19,6 +19,7 @@ from lit_s2s.training.data.loaders import EvalLoader, StreamLoader, TrainLoader
 from lit_s2s.training.data.splits import Split, block_splits, record_split
 
 _SPLITS = {"fit": ("train", "val"), "validate": ("val",), "test": ("test",), "predict": ("predict",)}
+_LESS_DATA = "Each process holds all training and validation records: use fewer of them, or fewer devices."
 
 
 class TextDataModule(LightningDataModule):
@@ -88,7 +89,8 @@ class TextDataModule(LightningDataModule):
         document = self.for_task.get("document") or (task.settings.document if is_corpus else "line")
         reader = Reader(task.processor_type.record_type, **self.reading, document=document)
         reader = reader.for_model(task.settings, trained="train" not in sources)
-        self.splits |= (self._prepare_corpora if is_corpus else self._prepare_records)(task, sources, reader)
+        with memory_advice("while preparing the data", _LESS_DATA):
+            self.splits |= (self._prepare_corpora if is_corpus else self._prepare_records)(task, sources, reader)
         self._processor = task.processor
         return reader.notices
 

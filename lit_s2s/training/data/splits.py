@@ -14,6 +14,7 @@ from lit_s2s.data.record import Record
 from lit_s2s.errors import Notices
 from lit_s2s.processing.base import Example, Processor
 from lit_s2s.processing.pretraining import PretrainingProcessor
+from lit_s2s.processing.store import ExampleStore
 from lit_s2s.tokenization.stream import Stream
 from lit_s2s.training.data.token_cache import token_stream
 
@@ -25,10 +26,10 @@ class Split(NamedTuple):
 
 
 def record_split(processor: Processor[Any], records: Sequence[Record], notices: Notices) -> Split:
-    examples, digest = processor.examples(records, notices), hashlib.sha256()
+    examples, digest = ExampleStore(processor, records, notices), hashlib.sha256()
     for record in records:
         digest.update(ascii(record.to_json()).encode())
-    return Split(lambda epoch: examples, lambda index: examples[index].tokens, digest.hexdigest())
+    return Split(lambda epoch: examples, examples.lengths.__getitem__, digest.hexdigest())
 
 
 def block_splits(

@@ -5,6 +5,7 @@ import json
 import multiprocessing
 import os
 import sys
+import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
@@ -115,6 +116,14 @@ def _start_worker(tokenizer: Tokenizer, style: StreamFormat) -> None:
     global _worker
     _worker = tokenizer, style
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    """The worker of a killed run would wait for work for ever, and might keep that run's locks."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
 
 def _encode_in_worker(chunk: Chunk) -> Encoded:

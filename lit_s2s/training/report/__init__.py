@@ -7,7 +7,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from lit_s2s.evaluation.base import Evaluation
-from lit_s2s.metrics.names import by_type, overall, shown
+from lit_s2s.metrics.names import by_type, commonest_types, overall, shown
 from lit_s2s.storage.atomic import write_text
 from lit_s2s.training.callbacks.best import BestModel
 from lit_s2s.training.callbacks.history import SPEED
@@ -25,7 +25,7 @@ def write_report(path: Path, title: str, results: Mapping[str, Evaluation], best
         "Learning rate": {"training": series("train/lr")},
     }
     environment = Environment(loader=PackageLoader(__name__, ""), autoescape=True, undefined=StrictUndefined)
-    environment.filters |= {"shown": shown, "overall": overall, "by_type": by_type}
+    environment.filters |= {"shown": shown, "overall": overall, "by_type": by_type, "commonest_types": commonest_types}
     page = environment.get_template("page.html").render(
         title=title,
         best=best,
