@@ -13,6 +13,7 @@ from helpers import (
     DOCUMENTS,
     ROOT,
     TINY_OVERRIDES,
+    At,
     finish,
     new_run,
     outcome,

@@ -8,7 +8,7 @@ import tempfile
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any
@@ -90,10 +90,10 @@ class DataFile:
         with self.unpacked() as file, io.TextIOWrapper(file, self.encoding, "surrogateescape", newline) as text:
             number = 1
             try:
-                for index, line in enumerate(iter(lambda: text.readline(longest), "")):
+                for index, line in enumerate(iter(partial(text.readline, longest), "")):
                     if fault := _NOT_TEXT.search(line):
                         raise self._undecodable(ord(fault[0]) & 0xFF, number)
-                    number += line.endswith(("\n", "\r"))
+                    number += line[-1] in "\n\r"
                     line = line if index else line.removeprefix("\ufeff")
                     yield line.rstrip("\r\n") + "\n" if doubled and line.endswith("\n") else line
             except UnicodeError as error:  # UTF-16 has faults that cannot be escaped
@@ -105,8 +105,9 @@ class DataFile:
 
     def lines(self, *, verbatim: bool = False) -> Iterator[str]:
         """Without their ends, unless ``verbatim``."""
-        for number, line in enumerate(self.stream(limits.RECORD_CHARACTERS + 3, verbatim=verbatim), 1):
-            if len(line) > limits.RECORD_CHARACTERS + (2 if line.endswith("\r\n") else 1):
+        longest = limits.RECORD_CHARACTERS
+        for number, line in enumerate(self.stream(longest + 3, verbatim=verbatim), 1):
+            if len(line) > longest and len(line) > longest + (2 if line.endswith("\r\n") else 1):
                 raise limits.too_long(self.at(number))
             yield line if verbatim else line.removesuffix("\n")
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lit_s2s.chinese import UNSPACED, is_mostly_chinese
 from lit_s2s.data.context import ReadContext
@@ -54,9 +54,10 @@ def find_runs(tags: Sequence[Tag]) -> Iterator[Run]:
     """An entity continues for as long as I or E of its own label follows B or I."""
     start = 0
     for index, (tag, following) in enumerate(pairwise([*tags, Tag("O")])):
-        if not continues(tag, following):
-            if tag.role != "O":
-                yield Run(Entity(start, index + 1, tag.label), tags[start].role in "BS", tag.role in "ES")
+        if tag.role == "O":
+            start = index + 1
+        elif not continues(tag, following):
+            yield Run(Entity(start, index + 1, tag.label), tags[start].role in "BS", tag.role in "ES")
             start = index + 1
 
 
@@ -104,7 +105,7 @@ class TagReader:
             self.style = trained if are_bare and self.style != "word boundaries" else self.style
         elif trained in ("prefixed", "suffixed") and can_be_either_end:
             self.style = trained
-        self._parse = cache(_STYLES[self.style])
+        self._parse = cache(lambda tag: _STYLES[self.style](tag) if tag else None)
 
     def read(
         self, tokens: Sequence[str], tags: Sequence[str], at: Callable[[int], Place], by_character: bool
@@ -116,13 +117,12 @@ class TagReader:
         self, tags: Sequence[str], offsets: Sequence[tuple[int, int]], at: Callable[[int], Place]
     ) -> list[Entity]:
         """``at`` gives the place of a token, from its index."""
-        parsed, guess, notices = [], _GUESSES.get(self.style), self.context.notices
+        parsed: list[Any] = list(map(self._parse, tags))
+        guess, notices = _GUESSES.get(self.style), self.context.notices
         self.context.inferred.setdefault("tags", self.style)
-        for index, tag in enumerate(tags):
-            if (known := self._parse(tag)) is None or not tag:
-                message = f"{tag!r} is not a tag that we can read. Write O, or B-, I-, M-, E- or S-TYPE."
-                raise InputError(message, at(index))
-            parsed.append(known)
+        if None in parsed:
+            tag, place = tags[parsed.index(None)], at(parsed.index(None))
+            raise InputError(f"{tag!r} is not a tag that we can read. Write O, or B-, I-, M-, E- or S-TYPE.", place)
         if guess:
             notices.add(guess, at(0))
         entities = []

@@ -2,7 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -61,6 +61,10 @@ class Evaluator(nn.Module, ABC):
     def compute_metrics(self, result: Evaluation) -> dict[str, Tensor]:
         """The scores over all ranks. Notes and tables go into ``result``."""
 
+    def diagnose(self, scores: Mapping[str, float]) -> str | None:
+        """What a run should say if these are its best scores."""
+        return None
+
     def update(self, network: Network, processor: Processor[Any], batch: Batch) -> None:
         if needs_sections(processor, batch):
             outputs, loss = decode_in_sections(network, processor, batch)
@@ -86,6 +90,16 @@ class Evaluator(nn.Module, ABC):
                 if isinstance(metric, Metric):
                     metric.reset()
         return result
+
+
+def predicts_too_little(recall: float, precision: float, what: str, setting: str = "") -> str | None:
+    """A model that has not learned enough answers "none" to nearly everything, which its loss does not show."""
+    if recall >= max(0.05, precision / 4):
+        return None
+    return (
+        f"The model finds almost nothing: {recall:.1%} of the validation {what}. Give it more steps: raise "
+        f"`trainer.max_epochs`, or lower `data.batch_size`.{f' Or lower `{setting}`.' if setting else ''}"
+    )
 
 
 def plain(text: str) -> list[TextSegment]:

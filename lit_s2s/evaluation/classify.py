@@ -1,7 +1,7 @@
 """Accuracy and F1 of classes; correlation of values."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,8 +9,9 @@ from torch import Tensor
 from torchmetrics.functional import pearson_corrcoef, spearman_corrcoef
 
 from lit_s2s.distributed import all_gather_objects
-from lit_s2s.evaluation.base import ErrorExample, Evaluation, Evaluator, TextSegment, plain
+from lit_s2s.evaluation.base import ErrorExample, Evaluation, Evaluator, TextSegment, plain, predicts_too_little
 from lit_s2s.metrics.classes import ClassScores
+from lit_s2s.metrics.names import by_type
 from lit_s2s.nn.network import Batch
 from lit_s2s.processing.classify import label_text
 from lit_s2s.processing.spec import ModelSpec
@@ -51,6 +52,13 @@ class ClassifyEvaluator(Evaluator):
             lines["Gold"] = [TextSegment(label_text(record.label))]
             lines["Predicted"] = [TextSegment(label_text(prediction["label"]), "wrong")]
             yield ErrorExample(severity, str(record.place), f"score {label_text(prediction['score'])}", lines)
+
+    def diagnose(self, scores: Mapping[str, float]) -> str | None:
+        rows = by_type(scores).values()
+        if self.kind != "multi_label" or not (gold := sum(row["support"] for row in rows)):
+            return None
+        recall, f1 = sum(row["recall"] * row["support"] for row in rows) / gold, scores["micro_f1"]
+        return predicts_too_little(recall, f1 and f1 * recall / (2 * recall - f1), "labels")
 
     def _one_hot(self, rows: Sequence[Collection[int]]) -> Tensor:
         """``[records, labels + 1]``; the last column is for labels that the model does not have."""

@@ -1,13 +1,14 @@
 """Precision, recall and F1 of entities and of triples, against the gold that the file gave."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from torch import Tensor
 
 from lit_s2s.data.records.relation import Triple
-from lit_s2s.evaluation.base import MAX_SHOWN, ErrorExample, Evaluation, Evaluator, TextSegment, plain
+from lit_s2s.evaluation.base import MAX_SHOWN, ErrorExample, Evaluation, Evaluator, TextSegment, plain, predicts_too_little
 from lit_s2s.metrics.entities import EntityScores, TokenF1
+from lit_s2s.metrics.names import by_type
 from lit_s2s.nn.network import Batch
 from lit_s2s.processing.spec import ModelSpec
 
@@ -36,6 +37,9 @@ class NerEvaluator(Evaluator):
         result.notes["mode"] = self.entities.mode
         return {**self.entities.compute(), "token_f1": self.token_f1.compute()}
 
+    def diagnose(self, scores: Mapping[str, float]) -> str | None:
+        return _diagnose(scores, "entities")
+
 
 class RelationEvaluator(Evaluator):
     metric_names = ("f1", "precision", "recall")
@@ -57,6 +61,14 @@ class RelationEvaluator(Evaluator):
 
     def compute_metrics(self, result: Evaluation) -> dict[str, Tensor]:
         return self.triples.compute()
+
+    def diagnose(self, scores: Mapping[str, float]) -> str | None:
+        return _diagnose(scores, "triples", "task.threshold")
+
+
+def _diagnose(scores: Mapping[str, float], what: str, setting: str = "") -> str | None:
+    has_gold = any(row.get("support") for row in by_type(scores).values())
+    return predicts_too_little(scores["recall"], scores["precision"], what, setting) if has_gold else None
 
 
 def highlighted(text: str, entities: Entities, wrong: Entities) -> list[TextSegment]:

@@ -14,6 +14,7 @@ from lit_s2s.tokenization.words import WordSplitter
 
 _SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 _CHINESE_WORD = re.compile(f"{HAN.pattern}{{2,}}")
+_AFTER_HAN = re.compile("(?<=[\u4e00-\u9fa5])[\u4e00-\u9fa5]+")
 _WORDS_WITH_SPACE = r" ?[^\W\d\p{Han}]{1,24}| ?\d{1,24}| {1,24}|[\s\S]"
 
 
@@ -55,7 +56,9 @@ def train_wordpiece(
     backend = wordpiece(_SPECIAL_TOKENS, lowercase=lowercase, exact=exact)
     seen: Counter[str] = Counter()
     for text in texts:
-        normal = text if exact else backend.normalizer.normalize_str(text)
+        seen.update("".join(_AFTER_HAN.findall(text)))  # each is a word of its own, which is quicker to count here
+        rest = _AFTER_HAN.sub("", text)
+        normal = rest if exact else backend.normalizer.normalize_str(rest)
         seen.update(word for word, _ in backend.pre_tokenizer.pre_tokenize_str(normal))
         if splitter:
             spans = splitter.spans(text := fold_case(text) if lowercase else text)

@@ -98,6 +98,8 @@ class BestModel(Callback):
             task.write(self.folder, {})
         if trainer.is_global_zero:
             self._check_loads(task)
+            if warning := task.evaluator.diagnose(self.evaluation.scores):
+                log.warning("%s", warning)
 
     def load(self, task: TaskModule) -> TaskModule:
         return load(self.folder, pre_tokenize=task.builder.tokenizer.pre_tokenize or None, module=task.task_class)
