@@ -6,7 +6,7 @@ A ``resumable`` setting may change when a run is resumed. One with ``group=None`
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from lit_s2s.errors import InputError
 from lit_s2s.validation import Settings, build, setting
@@ -16,6 +16,7 @@ ModelName = str | os.PathLike[str]
 Data = str | os.PathLike[str] | Sequence[Any]
 DocumentUnit = Literal["line", "paragraph", "file"]
 EntityHead = Literal["crf", "softmax", "global_pointer"]
+RelationHead = Literal["pairs", "gplinker"]
 LabelKind = Literal["single_label", "multi_label", "regression"]
 
 MAX_LENGTH = 512  # tokens, where ``max_length`` is None
@@ -155,6 +156,7 @@ GROUPS: dict[str, type[Settings]] = {
 @dataclass(frozen=True, kw_only=True)
 class TaskSettings(Settings):
     group = "task"
+    if_not_saved: ClassVar[Config] = {}  # the values of a model that was saved before these settings existed
     max_length: int | None = setting(None, 3, group="data")
     layout: Config | None = setting(None, group=None)
 
@@ -176,6 +178,9 @@ class NerSettings(TaskSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class RelationSettings(TaskSettings):
+    if_not_saved: ClassVar[Config] = {"head": "gplinker", "threshold": None}
+    head: RelationHead | None = None
+    threshold: float | None = setting(None, 0.001, 1)
     labels: Any = None
     max_entity_length: int | None = setting(None, 1)
     max_distance: int | None = setting(None, 1)

@@ -121,6 +121,7 @@ VARIANTS = {
     "multi-label-nezha": (lit_s2s.ClassifyModule, {"architecture": "nezha"}, TAGGED),
     "regression-electra": (lit_s2s.ClassifyModule, {"architecture": "electra", "max_length": 20}, GRADED),
     "relation": (lit_s2s.RelationModule, {"max_length": 20}, RELATED),
+    "gplinker": (lit_s2s.RelationModule, {"head": "gplinker", "max_length": 20}, RELATED),
 }
 
 

@@ -53,8 +53,10 @@ def test_rdrop_adds_the_two_kl_divergences_of_torch_distributions(name, monkeypa
             return [Categorical(logits=network.head.output_layer().logits(scores))]
         if name.startswith("regression"):
             return [Normal(scores, task.scale[1])]
-        if name in ("pointer", "relation", "multi-label-nezha"):
-            return [Bernoulli(logits=x[x > -1e8]) for x in (scores if name == "relation" else [scores])]
+        if name == "relation":
+            scores = [scores.mentions, network.head.pair_logits(scores.features, batch.targets.pairs)]
+        if name in ("pointer", "relation", "gplinker", "multi-label-nezha"):
+            return [Bernoulli(logits=x[x > -1e8]) for x in (scores if isinstance(scores, list) else [scores])]
         return [Categorical(logits=scores)]
 
     torch.manual_seed(1)

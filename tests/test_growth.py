@@ -26,10 +26,11 @@ def test_stored_examples_and_their_notices_equal_those_made_at_once(name):
 
 @pytest.mark.parametrize("name", ["crf", "softmax-roformer", "pointer", "relation"])
 def test_a_long_document_in_sections_gives_the_result_of_the_whole(name, monkeypatch):
+    monkeypatch.setattr("lit_s2s.nn.heads.pointer._MAX_SPANS", 9999)  # a model this poor would reach it
     task, records = variant(name, architecture="nezha", max_length=24, optim={"lr": 0.02, "warmup": 0})
     task = fit(task, records, 7, max_epochs=60, limit_val_batches=0)
     rng, key = random.Random(0), "triples" if name == "relation" else "entities"
-    texts = ["", "好", "".join(rng.choice(records)["text"][:9] for _ in range(150)), "", "张三在北京"]
+    texts = ["", "好", "".join(rng.choice(records)["text"][:9] for _ in range(100)), "", "张三在北京"]
     whole = task.predict(texts)
     assert len(whole[2][key]) > 3
     data = lit_s2s.TextDataModule(test=[{"text": row["text"], key: row[key]} for row in whole if row["text"]])

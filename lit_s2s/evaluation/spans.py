@@ -6,7 +6,15 @@ from typing import Any
 from torch import Tensor
 
 from lit_s2s.data.records.relation import Triple
-from lit_s2s.evaluation.base import MAX_SHOWN, ErrorExample, Evaluation, Evaluator, TextSegment, plain, predicts_too_little
+from lit_s2s.evaluation.base import (
+    MAX_SHOWN,
+    ErrorExample,
+    Evaluation,
+    Evaluator,
+    TextSegment,
+    plain,
+    predicts_too_little,
+)
 from lit_s2s.metrics.entities import EntityScores, TokenF1
 from lit_s2s.metrics.names import by_type
 from lit_s2s.nn.network import Batch
@@ -46,7 +54,7 @@ class RelationEvaluator(Evaluator):
 
     def __init__(self, spec: ModelSpec[Any]) -> None:
         super().__init__(spec)
-        self.triples = EntityScores(spec.settings.labels)
+        self.triples, self._has_threshold = EntityScores(spec.settings.labels), bool(spec.settings.threshold)
 
     def update_metrics(self, head: Any, batch: Batch, scores: Any, predictions: list[Any]) -> Iterator[ErrorExample]:
         for record, prediction in zip(batch.records, predictions, strict=True):
@@ -63,7 +71,7 @@ class RelationEvaluator(Evaluator):
         return self.triples.compute()
 
     def diagnose(self, scores: Mapping[str, float]) -> str | None:
-        return _diagnose(scores, "triples", "task.threshold")
+        return _diagnose(scores, "triples", "task.threshold" if self._has_threshold else "")
 
 
 def _diagnose(scores: Mapping[str, float], what: str, setting: str = "") -> str | None:

@@ -1,6 +1,6 @@
 """Subject, predicate, object triples, overlapping ones too, in text of any length."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,14 +12,16 @@ from lit_s2s.processing.spans import MIN_SPAN_WIDTH, SpanProcessor, Units, find_
 from lit_s2s.schema import RelationSettings
 from lit_s2s.tokenization.tokenizer import Tokenizer
 
-MAX_DISTANCE = 256  # tokens; memory grows with it
+MAX_DISTANCE = 256  # tokens
+THRESHOLD = 0.2  # F1 peaks at a threshold of about half its own value
+SUBJECT, OBJECT = range(2)
 
 Link = tuple[range, int, range]  # the subject's units, the predicate, the object's units
 
 
 class RelationProcessor(SpanProcessor[RelationSettings]):
     record_type = RelationRecord
-    head_settings = ("labels", "max_entity_length", "max_distance")
+    head_settings = ("labels", "max_entity_length", "max_distance", "head", "threshold")
 
     @classmethod
     def fit_to_data(
@@ -40,6 +42,18 @@ class RelationProcessor(SpanProcessor[RelationSettings]):
                 distances += map(_distance, filter(None, links))
             distance = min(max(distances), MAX_DISTANCE)
         return replace(settings, labels=labels, max_entity_length=width, max_distance=distance)
+
+    @classmethod
+    def with_defaults(cls, settings: RelationSettings) -> RelationSettings:
+        if settings.head != "gplinker":
+            return replace(settings, head="pairs", threshold=settings.threshold or THRESHOLD)
+        if settings.threshold:
+            raise InputError("The GPLinker head has no `task.threshold`. Leave it out, or set `task.head=pairs`.")
+        return settings
+
+    @classmethod
+    def can_reuse_head(cls, settings: RelationSettings, saved: Mapping[str, Any]) -> bool:
+        return settings.head in (None, saved["head"]) and super().can_reuse_head(settings, saved)
 
     def target(self, record: RelationRecord, units: Units, notices: Notices) -> list[Link] | None:
         if record.triples is None:

@@ -128,7 +128,7 @@ class ModelBuilder:
         """Whether the checkpoint's head is reused, and the settings that go with that."""
         if source is None or not self.processor_type.head_settings:
             return settings, True
-        saved = source.head if source.head.get("task") == self.task else {}
+        saved = settings.if_not_saved | source.head if source.head.get("task") == self.task else {}
         if saved and self.processor_type.can_reuse_head(settings, saved):
             unset = [name for name in self.processor_type.head_settings if getattr(settings, name) is None]
             return replace(settings, **{name: saved.get(name) for name in ("labels", *unset)}), True
@@ -148,6 +148,9 @@ class ModelBuilder:
             tokenizer, same_splitter = Tokenizer.from_state(state, asked.pre_tokenize or None), state["pre_tokenize"]
             if asked.pre_tokenize in (None, same_splitter or False) and tokenizer.vocab == spec.tokenizer.vocab:
                 spec = replace(spec, tokenizer=tokenizer)
+        former = replace(spec.settings, **spec.settings.if_not_saved)
+        if saved and former != spec.settings and all(saved.get(k, x) == x for k, x in former.if_not_saved.items()):
+            spec = replace(spec, settings=former)
         saved_head: Config = {name: saved.get(name) for name in self.processor_type.head_settings}
         if saved_head.get("labels") and set(map(str, saved_head["labels"])) <= set(map(str, spec.settings.labels)):
             settings = replace(spec.settings, **saved_head)

@@ -35,9 +35,10 @@ class SavedModel:
     def of(cls, name: object, info: Mapping[str, Any], arguments: Config, weights: Any, splitter: str | None) -> Self:
         """From the saved constructor arguments. ``info`` has the task, and any subclass as "module"."""
         subclass = info.get("module", {})
-        standard = {"architecture", "config", "tokenizer", *vars(TASK_SETTINGS.get(info["task"], TaskSettings)())}
+        defaults = TASK_SETTINGS.get(info["task"], TaskSettings)()
+        standard = {"architecture", "config", "tokenizer", *vars(defaults)}
         others = {"optim", *subclass.get("arguments", ())} - standard
-        own = {name: value for name, value in arguments.items() if name not in others}
+        own = defaults.if_not_saved | {name: value for name, value in arguments.items() if name not in others}
         own |= {"pretrained": None, "tokenizer": {"state": own["tokenizer"]["state"], "pre_tokenize": splitter}}
         try:
             builder = ModelBuilder.from_arguments(PROCESSORS[info["task"]], **own)

@@ -2,7 +2,7 @@
 
 from lit_s2s.evaluation.spans import RelationEvaluator
 from lit_s2s.processing.relation import RelationProcessor
-from lit_s2s.schema import Config, ModelName
+from lit_s2s.schema import Config, ModelName, RelationHead
 from lit_s2s.tasks.base import TaskModule
 
 
@@ -10,6 +10,8 @@ class RelationModule(TaskModule):
     """``TaskModule`` documents the shared arguments; ``max_length`` is a window's.
 
     Args:
+        head: By default that of a pretrained relation model, or else "pairs".
+        threshold: The probability above which a triple is predicted; by default 0.2. Lower finds more.
         labels: The predicates; by default, those in the training data.
         max_entity_length: The longest subject or object, in tokens; by default, enough for the training data.
         max_distance: How far apart the two may be, in tokens; by default, enough for the training data, up to 256.
@@ -22,6 +24,8 @@ class RelationModule(TaskModule):
         self,
         pretrained: ModelName | None = "",
         *,
+        head: RelationHead | None = None,
+        threshold: float | None = None,
         labels: list[str | int] | None = None,
         max_entity_length: int | None = None,
         max_distance: int | None = None,

@@ -9,5 +9,5 @@ from lit_s2s.nn.network import Head
 # By task: (spec, backbone) -> head.
 HEADS: dict[str, Callable[[Any, Any], Head]] = {
     **dict.fromkeys(("seq2seq", "mlm", "clm", "span_corruption"), language.build_head),
-    **{"ner": ner.build_head, "classify": classify.ClassifyHead, "relation": relation.GPLinkerHead},
+    **{"ner": ner.build_head, "classify": classify.ClassifyHead, "relation": relation.build_head},
 }

@@ -20,6 +20,7 @@ from lit_s2s.processing.base import Example
 from lit_s2s.processing.spans import Span
 
 _MASKED = -1e9
+_MAX_SPANS = 128  # in a window's length of text; only an untrained model finds more
 
 
 @dataclass
@@ -45,6 +46,16 @@ def concatenated(examples: Sequence[Example], spans: Sequence[Sequence[Span] | N
     """Each example's spans, as positions in the whole batch."""
     offsets = accumulate((len(example.units) for example in examples), initial=0)
     return [Span(s.start + n, s.end + n, s.label) for own, n in zip(spans, offsets, strict=False) for s in own or ()]
+
+
+def likeliest_spans(scores: Tensor, threshold: float) -> tuple[Tensor, Tensor]:
+    """Of one document's ``[tokens, width]`` scores: the spans above the threshold, as ``[spans, 2]`` first and last
+    tokens in order; and their scores.
+    """
+    flat, width = scores.flatten(), scores.shape[1]
+    values, places = flat.topk(min(_MAX_SPANS * (1 + len(scores) // 512), len(flat)))
+    places = places[values > threshold].sort().values
+    return torch.stack([places // width, places // width + places % width], 1), flat[places]
 
 
 class GlobalPointer(nn.Module):

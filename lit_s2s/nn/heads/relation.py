@@ -1,88 +1,133 @@
-"""GPLinker (Su, 2022): triples from three GlobalPointers."""
+"""Triples in two stages: find subjects and objects, then classify each pair of them."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
+import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from lit_s2s.nn.backbones.encoder import initialize
 from lit_s2s.nn.divergence import sigmoid_divergence
-from lit_s2s.nn.heads.pointer import GlobalPointer, SpanTargets, concatenated
+from lit_s2s.nn.heads.gplinker import GPLinkerHead
+from lit_s2s.nn.heads.pointer import GlobalPointer, GoldSpans, likeliest_spans
 from lit_s2s.nn.network import Backbone, Batch, Head
+from lit_s2s.nn.packing import Movable
 from lit_s2s.processing.base import Example
-from lit_s2s.processing.relation import MAX_DISTANCE, Link
+from lit_s2s.processing.relation import MAX_DISTANCE, OBJECT, SUBJECT, THRESHOLD, Link
 from lit_s2s.processing.spans import MIN_SPAN_WIDTH, Span
 from lit_s2s.processing.spec import ModelSpec
 from lit_s2s.schema import RelationSettings
 
-SUBJECT, OBJECT = range(2)
-_MAX_MENTIONS = 128  # for each role, in a window's length of text; only an untrained model finds more
+_SIZE = 256  # of a pair's vector
+_DISTANCES = 12  # buckets in each direction; each is twice as wide as the one before
+_PAIRS_AT_ONCE = 8192
 
 
-class GPLinkerHead(nn.Module, Head):
-    """One pointer finds subjects and objects, one links their last tokens, and one links their first tokens and
-    names the predicate. A link is scored as the span between its two tokens, and its label gives its direction.
+def build_head(spec: ModelSpec[RelationSettings], backbone: Backbone) -> Head:
+    return (GPLinkerHead if spec.settings.head == "gplinker" else PairHead)(spec, backbone)
+
+
+class PairScores(NamedTuple):
+    mentions: Tensor  # [tokens, span length, 2]: the logits of subjects and objects
+    features: Tensor  # [tokens, 4, size]: each token as the first and last of a subject, and of an object
+
+
+@dataclass
+class PairTargets(Movable):
+    mentions: GoldSpans
+    pairs: Tensor  # [pairs, 4]: the first and last tokens of each gold subject, with those of each gold object
+    predicates: Tensor  # [pairs, predicates]: 1 for those that hold
+
+
+class PairHead(nn.Module, Head):
+    """A triple's probability is its subject's, times its object's, times its predicate's given those two.
+
+    The pair classifier learns from pairs of gold mentions, so it has dozens of negatives for each triple and not the
+    millions that all pairs of tokens would give. That is why it learns from little data.
     """
 
     def __init__(self, spec: ModelSpec[RelationSettings], backbone: Backbone) -> None:
         super().__init__()
         settings, size = spec.settings, backbone.hidden_size
-        reach = (settings.max_distance or MAX_DISTANCE) + 1
+        self.max_distance, self.threshold = settings.max_distance or MAX_DISTANCE, settings.threshold or THRESHOLD
         self.mentions = GlobalPointer(size, 2, settings.max_entity_length or MIN_SPAN_WIDTH)
-        self.ends = GlobalPointer(size, 1, reach)
-        self.starts = GlobalPointer(size, 2 * len(settings.labels), reach)
-        for pointer, bias in ((self.mentions, -4), (self.ends, -4), (self.starts, -8)):
-            nn.init.constant_(pointer.types.bias, bias)  # nearly all spans are negatives
+        self.features = nn.Linear(size, 4 * _SIZE)
+        self.distances = nn.Embedding(2 * _DISTANCES, _SIZE)
+        self.predicates = nn.Linear(2 * _SIZE, len(settings.labels))
+        initialize(self, 0.02)
+        for layer in (self.mentions.types, self.predicates):
+            nn.init.constant_(layer.bias, -4)  # nearly all candidates are negatives
 
-    def forward(self, hidden: Tensor, batch: Batch) -> list[Tensor]:
-        return [pointer(hidden, batch) for pointer in (self.mentions, self.ends, self.starts)]
+    def forward(self, hidden: Tensor, batch: Batch) -> PairScores:
+        return PairScores(self.mentions(hidden, batch), self.features(hidden).unflatten(1, (4, _SIZE)))
 
-    def targets(self, examples: Sequence[Example]) -> SpanTargets:
-        by_pointer = zip(*(_spans(example.target or ()) for example in examples), strict=True)
-        pairs = zip((self.mentions, self.ends, self.starts), by_pointer, strict=True)
-        return SpanTargets.of(examples, [pointer.gold(concatenated(examples, spans)) for pointer, spans in pairs])
+    def pair_logits(self, features: Tensor, pairs: Tensor) -> Tensor:
+        """``[pairs, predicates]``."""
+        rows = 4 * pairs + torch.arange(4, device=pairs.device)
+        subject, obj = features.flatten(0, 1).index_select(0, rows.flatten()).view(-1, 2, 2, _SIZE).sum(2).unbind(1)
+        offset = pairs[:, 2] - pairs[:, 0]
+        bucket = (offset.abs() + 1.5).log2().long().clamp(max=_DISTANCES - 1) + _DISTANCES * (offset < 0)
+        logits = self.predicates(torch.cat([F.gelu(subject + obj + self.distances(bucket)), subject * obj], 1))
+        return logits.to(torch.promote_types(logits.dtype, torch.float32))
 
-    def loss(self, scores: Sequence[Tensor], batch: Batch) -> Tensor:
-        pairs = zip(scores, batch.targets.gold, strict=True)
-        return torch.stack([self.mentions.span_loss(*pair, batch.targets.groups) for pair in pairs]).sum()
+    def targets(self, examples: Sequence[Example]) -> PairTargets:
+        mentions: list[Span] = []
+        pairs: dict[tuple[int, ...], list[int]] = {}  # each with the predicates that hold
+        offset = 0
+        for example in examples:
+            links = [(_ends(s, offset), predicate, _ends(o, offset)) for s, predicate, o in example.target or ()]
+            subjects, objects = sorted({link[0] for link in links}), sorted({link[2] for link in links})
+            for role, spans in ((SUBJECT, subjects), (OBJECT, objects)):
+                mentions += [Span(first, last + 1, role) for first, last in spans]
+            pairs |= {s + o: [] for s in subjects for o in objects if abs(s[0] - o[0]) <= self.max_distance}
+            for subject, predicate, obj in links:
+                pairs[subject + obj].append(predicate)
+            offset += len(example.units)
+        holds = np.zeros((len(pairs), self.predicates.out_features), dtype=np.float32)
+        for row, predicates in zip(holds, pairs.values(), strict=True):
+            row[predicates] = 1
+        tokens = torch.tensor(list(pairs), dtype=torch.long).view(-1, 4)
+        return PairTargets(self.mentions.gold(mentions), tokens, torch.from_numpy(holds))
 
-    def divergence(self, first: Sequence[Tensor], second: Sequence[Tensor], batch: Batch) -> Tensor:
-        return torch.stack([sigmoid_divergence(*pair) for pair in zip(first, second, strict=True)]).sum()
+    def loss(self, scores: PairScores, batch: Batch) -> Tensor:
+        """Binary cross-entropy of every span, and of every predicate of each gold pair."""
+        targets, gold = batch.targets, batch.targets.mentions
+        at_gold = scores.mentions[gold.starts, :, gold.labels].masked_fill(~gold.lengths, 0)
+        logits = self.pair_logits(scores.features, targets.pairs)
+        of_mentions = F.softplus(scores.mentions).sum() - at_gold.sum()
+        return of_mentions + (F.softplus(logits) - logits * targets.predicates).sum()
 
-    def logits(self, scores: Sequence[Tensor], batch: Batch) -> Tensor:
-        """``[records, tokens, distance, 2 x predicates]``: the links between first tokens, forwards and backwards."""
-        return batch.output_index.pad(scores[-1])
+    def divergence(self, first: PairScores, second: PairScores, batch: Batch) -> Tensor:
+        of_pairs = sigmoid_divergence(*(self.pair_logits(x.features, batch.targets.pairs) for x in (first, second)))
+        return sigmoid_divergence(first.mentions, second.mentions) + of_pairs
 
-    def decode(self, scores: Sequence[Tensor], batch: Batch) -> list[list[Link]]:
+    def logits(self, scores: PairScores, batch: Batch) -> Tensor:
+        """``[records, tokens, span length, 2]``: those of subjects and objects."""
+        return batch.output_index.pad(scores.mentions)
+
+    def decode(self, scores: PairScores, batch: Batch) -> list[list[Link]]:
         lengths = [len(example.units) for example in batch.examples]
         return [self._links(*document) for document in zip(*(x.split(lengths) for x in scores), strict=True)]
 
-    def _links(self, mentions: Tensor, ends: Tensor, starts: Tensor) -> list[Link]:
-        def found(role: int) -> Tensor:
-            """``[mentions, 2]``: first and last tokens."""
-            flat = mentions[..., role].flatten()
-            values, places = flat.topk(min(_MAX_MENTIONS * (1 + len(mentions) // 512), len(flat)))
-            places = places[values > 0].sort().values
-            first = places // mentions.shape[1]
-            return torch.stack([first, first + places % mentions.shape[1]], 1)
-
-        subjects, objects = found(SUBJECT), found(OBJECT)
-        nearer = subjects[:, None].minimum(objects)  # [subjects, objects, 2]
-        apart = (subjects[:, None] - objects).abs()
-        in_reach, apart = (apart < self.starts.width).all(2), apart.clamp(max=self.starts.width - 1)
-        s, o = (in_reach & (ends[nearer[..., 1], apart[..., 1], 0] > 0)).nonzero().T
-        both_ways = starts[nearer[s, o, 0], apart[s, o, 0]].unflatten(1, (-1, 2))  # [pairs, predicates, direction]
-        backwards = (subjects[s, 0] > objects[o, 0])[:, None]
-        pair, predicate = (both_ways[..., 1].where(backwards, both_ways[..., 0]) > 0).nonzero().T
-        rows = zip(subjects[s[pair]].tolist(), predicate.tolist(), objects[o[pair]].tolist(), strict=True)
-        return [(range(a, b + 1), number, range(c, d + 1)) for (a, b), number, (c, d) in rows]
+    def _links(self, mentions: Tensor, features: Tensor) -> list[Link]:
+        (subjects, of_subjects), (objects, of_objects) = (
+            likeliest_spans(mentions[..., role].sigmoid(), self.threshold) for role in (SUBJECT, OBJECT)
+        )
+        of_both = of_subjects[:, None] * of_objects
+        in_reach = ((subjects[:, None] - objects).abs() <= self.max_distance).all(2)
+        links: list[Link] = []
+        for candidates in (in_reach & (of_both > self.threshold)).nonzero().split(_PAIRS_AT_ONCE):
+            s, o = candidates.T
+            pairs = torch.cat([subjects[s], objects[o]], 1)
+            of_triples = of_both[s, o, None] * self.pair_logits(features, pairs).sigmoid()
+            rows, predicates = (of_triples > self.threshold).nonzero().T
+            found = zip(pairs[rows].tolist(), predicates.tolist(), strict=True)
+            links += [(range(a, b + 1), predicate, range(c, d + 1)) for (a, b, c, d), predicate in found]
+        return links
 
 
-def _spans(links: Sequence[Link]) -> tuple[list[Span], list[Span], list[Span]]:
-    """The gold spans of the three pointers."""
-    mentions, ends, starts = [], [], []
-    for subject, predicate, obj in links:
-        mentions += [Span(subject.start, subject.stop, SUBJECT), Span(obj.start, obj.stop, OBJECT)]
-        ends.append(Span(min(subject[-1], obj[-1]), max(subject.stop, obj.stop), 0))
-        label = 2 * predicate + int(subject[0] > obj[0])
-        starts.append(Span(min(subject[0], obj[0]), max(subject[0], obj[0]) + 1, label))
-    return mentions, ends, starts
+def _ends(span: range, offset: int) -> tuple[int, int]:
+    return span[0] + offset, span[-1] + offset
