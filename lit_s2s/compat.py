@@ -18,6 +18,19 @@ def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
+def onednn_prepack(weight: Tensor) -> Tensor:
+    """In the layout that oneDNN's kernels read. ``onednn_linear`` and ``onednn_int8_linear`` take the result."""
+    if weight.dtype == torch.int8:
+        return torch.ops.onednn.qlinear_prepack(weight, None)
+    return torch.ops.mkldnn._reorder_linear_weight(weight, 64)
+
+
+def onednn_int8_linear(x: Tensor, weight: Tensor, scales: Tensor, zero_points: Tensor, bias: Tensor) -> Tensor:
+    """``x @ weight.T * scales + bias`` in float32. ``x`` is uint8: for int8, oneDNN may have no fast kernel."""
+    product = torch.ops.onednn.qlinear_pointwise
+    return product(x, 1.0, 0, weight, scales, zero_points, bias, 1.0, 0, torch.float32, "none", [], "")
+
+
 def lerp_all(tensors: list[Any], targets: list[Any], weight: float) -> None:
     torch._foreach_lerp_(tensors, targets, weight)
 

@@ -51,7 +51,9 @@ class Notices:
     def add(self, what: str, place: Place, count: int = 1) -> None:
         if count:
             self.counts[what] = self.counts.get(what, 0) + count
-            self._first.setdefault(what, place)
+            first = self._first.setdefault(what, place)
+            if place.file == first.file and (place.line or 0) < (first.line or 0):  # records may come sorted by length
+                self._first[what] = place
 
     def warn(self, message: str, place: object) -> None:
         self.warnings.append(f"{place}: {message}")

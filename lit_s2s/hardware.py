@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cache
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 
@@ -34,24 +34,25 @@ class Machine:
     gpu_count: int = 0
     gpu_bf16: bool = False  # native; emulated bf16 is several times slower than float32
     cpu_bf16: bool = False
+    cpu_int8: bool = False  # torch has fast int8 products on x86 alone
     nccl: bool = False  # Windows has none
 
 
 @cache
 def this_machine() -> Machine:
     """This initialises CUDA, after which a notebook cannot fork. So a task never calls it."""
-    cpu_bf16 = compat.cpu_has_bf16()
+    cpu: dict[str, Any] = {"cpu_bf16": compat.cpu_has_bf16(), "cpu_int8": HAS_ONEDNN}
     if torch.cuda.is_available():
         return Machine(
             gpu="cuda",
             gpu_count=torch.cuda.device_count(),
             gpu_bf16=torch.cuda.is_bf16_supported(including_emulation=False),
-            cpu_bf16=cpu_bf16,
             nccl=torch.distributed.is_available() and torch.distributed.is_nccl_available(),
+            **cpu,
         )
     if torch.backends.mps.is_available():
-        return Machine(gpu="mps", gpu_count=1, cpu_bf16=cpu_bf16)
-    return Machine(cpu_bf16=cpu_bf16)
+        return Machine(gpu="mps", gpu_count=1, **cpu)
+    return Machine(**cpu)
 
 
 def choose_accelerator(machine: Machine, accelerator: str, devices: object, *, is_demo: bool = False) -> str:
@@ -123,12 +124,24 @@ def choose_for_inference(
     return device, choose_precision(machine, device.type, precision, takes_fp16, training=False)
 
 
+def runs_int8(machine: Machine, device: object) -> bool:
+    """If not, the caller runs in float32. Either way it runs on the CPU."""
+    if str(device) not in ("auto", "cpu"):
+        raise InputError("int8 is for CPUs. On a GPU, `trainer.precision=auto` is the fastest.")
+    if not machine.cpu_int8:
+        log.warning(
+            "torch has no fast int8 for this processor, so this runs in float32. onnxruntime has: "
+            "lit-s2s export MODEL --to onnx --int8."
+        )
+    return machine.cpu_int8
+
+
 def autocast(device: torch.device, precision: str) -> AbstractContextManager[object]:
     return torch.autocast(device.type, PRECISIONS[precision]) if precision.endswith("mixed") else nullcontext()
 
 
 def weight_dtype(precision: str) -> torch.dtype:
-    return torch.float32 if precision.endswith("mixed") else PRECISIONS[precision]
+    return PRECISIONS[precision] if precision.endswith("true") else torch.float32
 
 
 def check_precision(precision: str, device_type: str, takes_fp16: Callable[[], bool], *, training: bool) -> None:
@@ -137,6 +150,8 @@ def check_precision(precision: str, device_type: str, takes_fp16: Callable[[], b
             f"The precision {precision} replaces a model's layers with its own, which lit_s2s cannot save or load. "
             "Set the precision to bf16-mixed."
         )
+    if precision == "int8":
+        raise InputError("int8 weights can only predict. Use lit_s2s.Predictor, lit-s2s predict or lit-s2s evaluate.")
     if precision not in PRECISIONS:
         raise InputError(f"There is no precision {precision!r}. {suggest(precision, ['auto', *PRECISIONS])}")
     if precision.startswith("16") and not takes_fp16():
@@ -159,6 +174,11 @@ def has_fused_optimizer(device_type: str, precision: str) -> bool:
 def has_fused_attention_dropout(device_type: str) -> bool:
     """With dropout, torch's attention falls back to a slow path on a CPU, and can raise on Apple's GPU."""
     return device_type not in ("cpu", "mps")
+
+
+def is_bound_by_launches(device_type: str) -> bool:
+    """Whether small operations cost more to launch than to compute, so that fewer and larger ones are faster."""
+    return device_type != "cpu"
 
 
 def disable_cudnn_attention() -> None:

@@ -189,7 +189,8 @@ def model_files(name: str) -> list[Path]:
     path = Path(name).expanduser()
     if path.is_file():
         return [path]
-    folder, patterns = locate(name), (*_SMALL_FILES, *_WEIGHT_FILES, "*.safetensors", "*.bin", "*.ckpt", "config.yaml")
+    folder, patterns = locate(name), [*_SMALL_FILES, *_WEIGHT_FILES, "*.safetensors", "*.bin", "*.ckpt", "config.yaml"]
+    patterns += ["model.onnx*", "head.npz", "lit_s2s.json"]
     return [file for part in ("", "model", "checkpoints") for x in patterns for file in (folder / part).glob(x)]
 
 

@@ -32,6 +32,7 @@ class ModelSettings(Settings):
     pretrained: str | None = setting(None, resumable=True)
     config: Config = field(default_factory=dict)
     activation_checkpointing: bool = setting(False, resumable=True)
+    compile_layers: bool = setting(False, resumable=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +78,13 @@ class OptimSettings(Settings):
     ema: float = setting(0.0, 0, 1)  # the decay of a moving average of the weights
     optimizer: Config | None = None  # a ``_target_`` with its arguments, in place of AdamW
     scheduler: Config | None = None  # the same, in place of ``warmup`` and ``schedule``
+
+
+@dataclass(frozen=True, kw_only=True)
+class DistillSettings(Settings):
+    group = "distill"
+    teacher: str | None = None
+    data: Data | None = None  # unlabelled text, which the teacher labels
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,6 +142,7 @@ class RunSettings(Settings):
     data: Config
     optim: Config
     decode: Config = field(default_factory=dict, metadata={"group": None})
+    distill: Config = field(default_factory=dict)
     trainer: Config
     checkpoint: Config
     callbacks: Config = field(default_factory=dict, metadata={"resumable": True})
@@ -146,7 +155,10 @@ class RunSettings(Settings):
 
 GROUPS: dict[str, type[Settings]] = {
     settings.group: settings
-    for settings in (RunSettings, ModelSettings, TokenizerSettings, DataSettings, OptimSettings, CheckpointSettings)
+    for settings in (
+        *(RunSettings, ModelSettings, TokenizerSettings, DataSettings),
+        *(OptimSettings, DistillSettings, CheckpointSettings),
+    )
 }
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 Spelling = Callable[[str, str | None], str]  # a key and perhaps a value -> what the user would type
 
-_SETTING = re.compile(r"`((?:task|model|tokenizer|data|optim|trainer|checkpoint|decode)\.[\w.]+)(?:=([^`]*))?`")
+_SETTING = re.compile(r"`((?:task|model|tokenizer|data|optim|distill|trainer|checkpoint|decode)\.[\w.]+)(?:=([^`]*))?`")
 _PYTHON_VALUES = {"null": "None", "true": "True", "false": "False"}
 _FLAGS = {"data.eval_batch_size": "batch-size", "tokenizer.pre_tokenize": "pre-tokenize", "task._target_": "module"}
 _FLAGS |= {"task.name": "task"}

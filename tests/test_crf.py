@@ -7,7 +7,7 @@ import torch
 from helpers import shaken
 from torch.testing import assert_close
 
-from lit_s2s import CRF
+from lit_s2s import CRF, hardware
 from lit_s2s.nn import crf_many_tags
 from lit_s2s.nn.backbones.positions import rotate, sinusoids
 from lit_s2s.nn.heads.ner import TagHead
@@ -47,9 +47,10 @@ def random_crf(tags):
     ("tags", "pattern", "lengths"),
     [*((*scheme, [5, 1, 3, 2]) for scheme in SCHEMES), (2, r"\d*", [11, 8, 9, 10])],  # the last, past a renormalising
 )
-@pytest.mark.parametrize("many_tags", [64, 0])
-def test_loss_gradients_marginals_and_path_equal_brute_force(tags, pattern, lengths, spread, many_tags, monkeypatch):
-    monkeypatch.setattr(crf_many_tags, "MANY_TAGS", many_tags)
+@pytest.mark.parametrize("route", ["loop", "many tags", "scan"])
+def test_loss_gradients_marginals_and_path_equal_brute_force(tags, pattern, lengths, spread, route, monkeypatch):
+    monkeypatch.setattr(crf_many_tags, "MANY_TAGS", 0 if route == "many tags" else 64)
+    monkeypatch.setattr(hardware, "is_bound_by_launches", lambda device_type: route == "scan")
     crf, width = random_crf(tags), lengths[0]
     emissions = (torch.randn(4, width, len(crf.start), dtype=torch.double) * spread).requires_grad_()
     mask = torch.arange(width) < torch.tensor(lengths)[:, None]
@@ -169,3 +170,14 @@ def test_the_products_for_many_tags_equal_the_sums_in_log_space_also_under_autoc
     products = results()
     monkeypatch.setattr(crf_many_tags, "MANY_TAGS", 99)
     assert_close(products, results(), atol=2e-3, rtol=1e-4)
+
+
+def test_on_long_texts_the_scan_of_a_gpu_agrees_with_float64(monkeypatch):
+    crf, emissions = random_crf(BIO), torch.randn(3, 500, 5, dtype=torch.double) * 5
+    mask = torch.arange(500) < torch.tensor([[500], [257], [1]])
+    path = crf.decode(emissions, mask)
+    expected = crf(emissions, path), crf.marginals(emissions, mask)
+    monkeypatch.setattr(hardware, "is_bound_by_launches", lambda device_type: True)
+    crf, emissions = crf.float(), emissions.float()
+    assert torch.equal(crf.decode(emissions, mask), path)
+    assert_close((crf(emissions, path), crf.marginals(emissions, mask)), expected, atol=1e-3, rtol=0, check_dtype=False)

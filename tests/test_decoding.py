@@ -7,6 +7,7 @@ import transformers
 from helpers import TINY, shaken
 
 from lit_s2s import InputError
+from lit_s2s.decoding.drafting import DraftingDecoder
 from lit_s2s.decoding.scores import next_scores, sample
 from lit_s2s.decoding.search import search
 from lit_s2s.nn.backbones.config import EncoderConfig
@@ -32,10 +33,11 @@ class Model:
             self.head.bias -= torch.tensor([self.next(source, [1] * n) for source in SOURCES for n in range(4)]).mean(0)
 
     @torch.no_grad()
-    def cached(self, sources, max_length=10, seeds=None, **settings):
+    def cached(self, sources, max_length=10, seeds=None, drafts=False, **settings):
         packed = pack([Tokens(source, [len(source) - 1]) for source in sources])
         banned = torch.zeros(len(sources), len(self.head.bias), dtype=torch.bool)
-        decoder = UniLMDecoder(self.encoder, self.head, packed, banned)
+        decoder = UniLMDecoder(self.encoder, self.head, packed, banned, max_length)
+        decoder = DraftingDecoder(decoder, sources[0]) if drafts else decoder
         seeds = seeds or [sum(source) for source in sources]
         return search(decoder, DecodeSettings(**settings), end=END, max_length=max_length, seeds=seeds)
 
@@ -69,6 +71,20 @@ def test_cached_batch_equals_uncached_one_by_one(positions, beams, penalty):
         expected = model.plain_beam_search(source, beams, penalty=penalty)
         assert [h.ids for h in hypotheses] == [ids for _, ids in expected]
         assert [h.score for h in hypotheses] == pytest.approx([score for score, _ in expected], abs=1e-4)
+
+
+@pytest.mark.parametrize("positions", ["absolute", "relative", "rotary"])
+@pytest.mark.parametrize("settings", [{"min_length": 12}, {"top_k": 2, "min_length": 5}, {"no_repeat_ngram": 2}])
+def test_drafting_from_the_source_changes_no_result_and_saves_passes(positions, settings):
+    model, passes = Model(positions), Counter()
+    sources = [*SOURCES, *(source + model.cached([source], min_length=12)[0][0].ids for source in SOURCES)]
+    results = {}
+    for drafts in (False, True):
+        with model.encoder.layers[0].register_forward_hook(lambda *_, key=drafts: passes.update([key])):
+            results[drafts] = [model.cached([source], 12, drafts=drafts, **settings)[0][0] for source in sources]
+    assert [h.ids for h in results[True]] == [h.ids for h in results[False]]
+    assert [h.score for h in results[True]] == pytest.approx([h.score for h in results[False]], abs=1e-5)
+    assert passes[True] < passes[False]
 
 
 def test_a_wide_beam_finds_the_likeliest_text_of_all():

@@ -8,9 +8,9 @@ from helpers import TINY_OVERRIDES, VARIANTS, assert_same_predictions, fit, trai
 import lit_s2s
 from lit_s2s.data import batching
 from lit_s2s.data.reading import Reader
-from lit_s2s.decoding import sections
 from lit_s2s.errors import Notices
 from lit_s2s.nn import network
+from lit_s2s.processing import sections
 from lit_s2s.processing.store import ExampleStore
 
 

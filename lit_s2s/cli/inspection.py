@@ -26,6 +26,7 @@ from lit_s2s.data.rows import field_names
 from lit_s2s.data.task_hints import fitting_task, intended_task, is_text, read_for_task
 from lit_s2s.errors import InputError, log
 from lit_s2s.schema import TASK_SETTINGS
+from lit_s2s.storage.exported import ExportedModel, is_export
 
 if TYPE_CHECKING:
     from lit_s2s.processing.base import Processor
@@ -171,6 +172,9 @@ def _as_tokens(name: str, records: Sequence[Record], processor: "Processor[Any]"
 def _model(name: str) -> tuple[Path, dict[str, Any]]:
     folder = hub.locate(name)
     folder = Path(folder, "model") if (folder / "config.yaml").is_file() else folder
+    if is_export(folder):
+        spec = ExportedModel.read(folder).spec
+        return folder, {"format_version": 1, "task": spec.task, **spec.arguments()}
     return folder, hub.read_config(folder)
 
 
@@ -185,7 +189,10 @@ def _processor(options: Namespace, folder: Path, stored: dict[str, Any], task: s
     settings = replace(
         settings, **{name: value for name, value in lengths.items() if value and hasattr(settings, name)}
     )
-    tokenizer = load_tokenizer(folder, pre_tokenize=options.pre_tokenize)
+    if is_export(folder):
+        tokenizer = ExportedModel.read(folder, options.pre_tokenize).spec.tokenizer
+    else:
+        tokenizer = load_tokenizer(folder, pre_tokenize=options.pre_tokenize)
     return PROCESSORS[task](ModelSpec(task, *architecture_and_config(stored), tokenizer, settings))
 
 

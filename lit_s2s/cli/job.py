@@ -13,13 +13,14 @@ from lit_s2s.cluster import is_first_rank
 from lit_s2s.data import RECORD_TYPES
 from lit_s2s.data.reading import Reader
 from lit_s2s.errors import InputError, log, suggest
-from lit_s2s.schema import Config, ModelSettings, RunSettings
+from lit_s2s.schema import Config, DistillSettings, ModelSettings, RunSettings
 from lit_s2s.validation import build, check_arguments, constructor_parameters
 
 if TYPE_CHECKING:
     from lit_s2s.tasks.base import TaskModule
 
 JOB_VARIABLE = "LIT_S2S_JOB"  # gives the resolved config to another process
+_SET_ELSEWHERE = ("max_length", "compile_layers", "distill_from")  # a task's arguments that are no task.* keys
 
 
 def check_config(config: Config) -> None:
@@ -30,6 +31,9 @@ def check_config(config: Config) -> None:
     build(ModelSettings, build(RunSettings, config, "").model, "model")
     if (name := config["task"].get("name")) not in RECORD_TYPES:
         raise InputError(f"There is no task {name!r}. {suggest(str(name), RECORD_TYPES)}")
+    distill = build(DistillSettings, config.get("distill", {}), "distill")
+    if distill.data and not distill.teacher:
+        raise InputError("`distill.data` is labelled by a teacher. Name one with `distill.teacher`.")
 
 
 def run_job(config: Config) -> None:
@@ -57,6 +61,10 @@ def run_job(config: Config) -> None:
 
     for split, result in results.items():
         print(score_table(split, result.scores, result.notes))
+    if run.comparison:
+        print(f"\n{'':<16}{'teacher':>10}{'student':>10}")
+        for name, values in run.comparison.items():
+            print(f"{name:<16}" + "".join(f"{x:>10.{1 if name == 'records/s' else 4}f}" for x in values))
     report = f", and the report in {run.report}" if run.report else ""
     print(f"\nThe best model is in {folder / 'model'}{report}")
     given = "--input FILE"
@@ -83,9 +91,13 @@ def build_task(config: Config) -> "TaskModule":
         raise InputError(f"{cls.__name__} is a {actual} task. Set task={actual}.")
     shared = {"pretrained": None, **config["model"], "tokenizer": config["tokenizer"], "optim": config["optim"]}
     parameters = constructor_parameters(cls)
+    if not shared.get("compile_layers"):  # a user's constructor need not take what is not asked for
+        shared.pop("compile_layers", None)
+    if teacher := config.get("distill", {}).get("teacher"):
+        shared["distill_from"] = teacher
     if missing := [key for key in shared if key not in parameters]:
         raise InputError(f"{cls.__name__} takes no {missing[0]}. Give its constructor **kwargs, and pass them on.")
-    check_arguments({key: x for key, x in parameters.items() if key not in {*shared, "max_length"}}, own, "task")
+    check_arguments({key: x for key, x in parameters.items() if key not in {*shared, *_SET_ELSEWHERE}}, own, "task")
     try:
         return cls(**shared, **own)
     except TypeError as error:

@@ -31,6 +31,7 @@ from lit_s2s.cli.console import import_quietly
 from lit_s2s.cli.job import JOB_VARIABLE, check_config, run_job
 from lit_s2s.cli.overrides import CONF, rewrite
 from lit_s2s.cli.run_folder import check_run_folder, owning
+from lit_s2s.cli.student import student_overrides
 from lit_s2s.cli.sweep import Sweep
 from lit_s2s.cluster import is_first_rank, launched_as
 from lit_s2s.errors import InputError, log, suggest
@@ -126,10 +127,14 @@ def _run(config: dict[str, Any], *, is_timestamp: bool = False) -> None:
             del os.environ[JOB_VARIABLE]
 
 
-def _with_task(arguments: list[str]) -> list[str]:
-    """``task._target_`` alone selects the config of the task that the class derives from."""
+def _with_implied(arguments: list[str]) -> list[str]:
+    """A teacher brings its settings, and ``task._target_`` alone selects the task that the class derives from."""
     typed = {key.lstrip("+"): value for key, _, value in (argument.partition("=") for argument in arguments)}
-    if "task._target_" not in typed or {"task", "experiment"} & typed.keys() or any(map(os.path.isfile, arguments)):
+    if any(map(os.path.isfile, arguments)):
+        return arguments
+    if (teacher := typed.get("distill.teacher", "null")) != "null" and not re.search(r",|\$\{", teacher):
+        return [*student_overrides(typed), *arguments]
+    if "task._target_" not in typed or "task" in typed or typed.get("experiment", "thorough") != "thorough":
         return arguments
     import_quietly("lightning")
     from lit_s2s.tasks.loading import task_class
@@ -140,7 +145,7 @@ def _with_task(arguments: list[str]) -> list[str]:
 def _call_hydra(function: Callable[[DictConfig], Any], arguments: list[str]) -> None:
     typed = sys.argv
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises, and we word the message
-    sys.argv = [typed[0], *rewrite(_with_task(arguments))]
+    sys.argv = [typed[0], *rewrite(_with_implied(arguments))]
     try:
         with warnings.catch_warnings(action="ignore"):  # its plug-ins warn of each other
             hydra.main(str(CONF), "config", version_base="1.3")(function)()

@@ -20,7 +20,7 @@ from lit_s2s.training.callbacks import RunCallbacks
 from lit_s2s.training.callbacks.checkpoints import AtomicCheckpointIO
 from lit_s2s.training.callbacks.steps import CountInSteps
 from lit_s2s.training.data.datamodule import TextDataModule
-from lit_s2s.training.inference import InInputOrder
+from lit_s2s.training.inference import WriteOnFirstRank
 from lit_s2s.training.trainer import hardware_arguments, supervising, with_progress_bar
 
 
@@ -58,7 +58,7 @@ class Cli(compat.LightningCliHooks, LightningCLI):
         own = given.callbacks if isinstance(given.callbacks, list) else [given.callbacks]
         own = with_progress_bar([*filter(None, own), CountInSteps()], given.enable_progress_bar)
         if self.subcommand == "predict":
-            own.append(InInputOrder(lambda rows: sys.stdout.writelines(json_line(row) + "\n" for row in rows)))
+            own.append(WriteOnFirstRank(lambda rows: sys.stdout.writelines(json_line(row) + "\n" for row in rows)))
         if given.max_epochs is None:
             kwargs["max_epochs"] = MAX_EPOCHS if given.max_steps == -1 else -1
         asked = {name: given[name] for name in ("accelerator", "devices", "strategy", "precision")}

@@ -95,7 +95,7 @@ def _parser() -> argparse.ArgumentParser:
         subparser.add_argument("--module", metavar="CLASS", help="if your own task class saved the model")
     for subparser in (predict, evaluate, inspect, export, trim, extend):
         subparser.add_argument("--pre-tokenize", metavar="FUNCTION", help="if the model splits words with your own")
-    for subparser in (predict, evaluate, inspect, train, trim):
+    for subparser in (predict, evaluate, inspect, export, train, trim):
         reading = subparser.add_argument_group("reading, for when detection cannot tell")
         reading.add_argument(
             "--document",
@@ -116,6 +116,8 @@ def _add_export_and_import(subparsers: Any) -> argparse.ArgumentParser:
     export.set_defaults(run=export_model)
     export.add_argument("model", metavar="MODEL", help="a model folder, a run's folder or a checkpoint")
     export.add_argument("--to", choices=["transformers", "onnx"], required=True)
+    export.add_argument("--int8", action="store_true", help="quantize the ONNX graph: smaller and faster")
+    export.add_argument("--check", metavar="FILE", help="score the model and its ONNX export on this labelled file")
 
     import_ = subparsers.add_parser("import", help="read a fine-tuned UniLM or BERT-CRF of bert_seq2seq or bert4torch")
     import_.set_defaults(run=import_model)
@@ -153,7 +155,7 @@ def _add_tokenizer(subparsers: Any) -> list[argparse.ArgumentParser]:
 
 def _add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "model", metavar="MODEL", help="a model folder, a run's folder, a checkpoint, or a fine-tuned model's hub id"
+        "model", metavar="MODEL", help="the folder of a model, a run or an ONNX export; a checkpoint; or a hub id"
     )
     parser.add_argument(
         "--accelerator", choices=["auto", "cpu", "gpu"], default="auto", help="by default, the GPU if there is one"
@@ -162,7 +164,7 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--batch-size", type=_positive, default=DataSettings.eval_batch_size, metavar="N", help="per device"
     )
-    parser.add_argument("--precision", default="32-true", help="32-true, bf16-mixed, or auto for the fastest")
+    parser.add_argument("--precision", default="32-true", help="32-true, bf16-mixed, auto for the faster, or int8")
     decoding = parser.add_argument_group("generation, where it should differ from the model's saved settings")
     for setting in fields(DecodeSettings):
         kind, metavar = (float, "X") if setting.type in (float, float | None) else (int, "N")

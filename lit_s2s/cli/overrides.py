@@ -13,7 +13,16 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf" / "config.yaml").is_file() else _PACKAGE.parent / "conf"
 
 _NOT_A_STRING = r"[-+.\d_e]+|true|false|inf|nan"  # what Hydra may read as a number or a boolean
-_PATHS = ("output_dir", "data_dir", "data.train", "data.val", "data.test", "model.pretrained", "tokenizer.path")
+_PATHS: tuple[str, ...] = (
+    "output_dir",
+    "data_dir",
+    "data.train",
+    "data.val",
+    "data.test",
+    "model.pretrained",
+    "tokenizer.path",
+)
+_PATHS += ("distill.teacher", "distill.data")
 _QUIET = (
     "hydra.run.dir=.",
     "hydra.output_subdir=null",

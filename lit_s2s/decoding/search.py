@@ -1,9 +1,9 @@
 """Batched search. Each source stops on its own and leaves the batch, so its result is what it would be alone."""
 
 from collections.abc import Sequence
-from operator import gt
 from typing import NamedTuple, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -24,7 +24,7 @@ class Decoder(Protocol):
         """Make beam ``b`` of source ``s`` continue from that source's beam ``parents[s, b]``."""
 
     def select_sources(self, rows: Tensor) -> None:
-        """Keep only these sources, in this order."""
+        """Keep only these sources, in this order. ``rows`` is on the CPU, and none of them moves to a later place."""
 
 
 class Hypothesis(NamedTuple):
@@ -51,8 +51,7 @@ def search(
     totals = torch.zeros(len(sources), width, device=device)  # minus infinity marks a beam that is out of use
     if settings.beams > 1:
         totals[:, 1:] = -torch.inf  # all beams start identical, so only the first is expanded
-    if settings.samples:
-        draws = torch.stack([_uniform(seed, max_length, width) for seed in seeds]).to(device)
+    draws = torch.stack([_uniform(seed, max_length if settings.samples else 0, width) for seed in seeds]).to(device)
 
     for length in range(1, max_length + 1):
         scores = next_scores(logits, history, end, settings, processors)
@@ -62,31 +61,32 @@ def search(
             parents, tokens = best // scores.shape[-1], best % scores.shape[-1]
             history = _select(history, parents)
         else:
-            tokens = sample(scores, draws[sources, length - 1], settings) if settings.samples else scores.argmax(-1)
+            tokens = sample(scores, draws[:, length - 1], settings) if settings.samples else scores.argmax(-1)
             totals = totals + scores.gather(-1, tokens[..., None])[..., 0]
         history = torch.cat([history, tokens[..., None]], -1)
 
         ends = (tokens == end) | (length == max_length)
-        done = ends[:, :width] & totals[:, :width].isfinite()
-        found = zip(done.nonzero()[:, 0].tolist(), totals[:, :width][done].tolist(), strict=True)
-        for (row, total), ids in zip(found, history[:, :width][done].tolist(), strict=True):
-            hypothesis = Hypothesis(total / length**settings.length_penalty, ids[:-1] if ids[-1] == end else ids)
-            finished[sources[row]] = sorted([*finished[sources[row]], hypothesis], reverse=True)[:width]
+        ended = torch.cat([totals.where(ends, -torch.inf)[:, :width, None], history[:, :width]], 2)  # score, then ids
         totals = totals.masked_fill(ends, -torch.inf)
         if settings.beams > 1:
             totals, best = totals.topk(width)
             history = _select(history, best)
             decoder.reorder_beams(parents.gather(1, best))
 
-        # A source is finished once no open beam, scored as it stands, would displace a finished one.
-        best_open_scores = (totals.amax(1) / length**settings.length_penalty).tolist()
-        worst_finished_scores = [finished[s][-1].score if len(finished[s]) == width else -torch.inf for s in sources]
-        rows = _close_gaps(list(map(gt, best_open_scores, worst_finished_scores)))
-        if not rows:
+        on_host = torch.cat([totals[..., None], ended], 2).cpu().numpy()  # the one wait for the device in each step
+        normalizer, stays = length**settings.length_penalty, []
+        for source, beams in zip(sources, on_host, strict=True):
+            for _, total, *ids in beams[np.isfinite(beams[:, 1])].tolist():
+                hypothesis = Hypothesis(total / normalizer, list(map(int, ids[:-1] if ids[-1] == end else ids)))
+                finished[source] = sorted([*finished[source], hypothesis], reverse=True)[:width]
+            # A source is finished once no open beam, scored as it stands, would displace a finished one.
+            worst_finished_score = finished[source][-1].score if len(finished[source]) == width else -torch.inf
+            stays.append(float(beams[:, 0].max()) / normalizer > worst_finished_score)
+        if not (rows := _close_gaps(stays)):
             break
         if len(rows) < len(sources):
-            sources, history, totals = [sources[row] for row in rows], history[rows], totals[rows]
-            decoder.select_sources(torch.tensor(rows, device=device))
+            sources, history, totals, draws = [sources[row] for row in rows], history[rows], totals[rows], draws[rows]
+            decoder.select_sources(torch.tensor(rows))
         logits = decoder.step(history[..., -1])
     return [hypotheses[: settings.results] for hypotheses in finished]
 

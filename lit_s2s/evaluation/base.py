@@ -10,12 +10,12 @@ import torch
 from torch import Tensor, nn
 from torchmetrics import Metric, SumMetric
 
-from lit_s2s.decoding.predict import as_predictions, predict_batch
-from lit_s2s.decoding.sections import decode_in_sections, needs_sections
+from lit_s2s.decoding.predict import decode_in_sections, predict_batch
 from lit_s2s.distributed import all_gather_objects
 from lit_s2s.metrics.loss import MeanLoss
 from lit_s2s.nn.network import Batch, Network
 from lit_s2s.processing.base import Processor
+from lit_s2s.processing.sections import needs_sections
 from lit_s2s.processing.spec import ModelSpec
 
 MAX_SHOWN = 400  # characters in a segment, and segments in a line
@@ -66,9 +66,9 @@ class Evaluator(nn.Module, ABC):
         return None
 
     def update(self, network: Network, processor: Processor[Any], batch: Batch) -> None:
-        if needs_sections(processor, batch):
+        if needs_sections(processor, batch.examples):
             outputs, loss = decode_in_sections(network, processor, batch)
-            scores, predictions = None, as_predictions(processor, batch, outputs)
+            scores, predictions = None, processor.predictions(batch.examples, outputs)
         else:
             scores = network(batch)
             predictions, loss = predict_batch(network, processor, batch, scores), network.head.loss(scores, batch)

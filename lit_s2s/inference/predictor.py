@@ -1,83 +1,104 @@
-"""``Predictor``: a trained model for inference alone."""
+"""``Predictor``: a trained model for inference alone. It imports torch only for a model that needs it."""
 
+import os
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
 
-import torch
-from torch import Tensor
-
-from lit_s2s import hardware
-from lit_s2s.data.batching import batch_slices
+from lit_s2s.data.batching import InInputOrder, sorted_batches
 from lit_s2s.data.reading import Reader
-from lit_s2s.decoding.predict import predict_batch
-from lit_s2s.decoding.scores import LogitsProcessor
-from lit_s2s.errors import InputError, Notices, Place, memory_advice
-from lit_s2s.nn.heads import HEADS
-from lit_s2s.nn.network import Batch, Network
-from lit_s2s.processing.base import Example, Inputs, Prediction, Processor, Tokens
+from lit_s2s.errors import memory_advice
+from lit_s2s.processing.base import Example, Inputs, Prediction, Processor
 from lit_s2s.processing.store import ExampleStore
 from lit_s2s.schema import DataSettings, ModelName
-from lit_s2s.storage.pretrained import loading_weights
-from lit_s2s.storage.saved import SavedModel, open_model
+from lit_s2s.storage.exported import ExportedModel, is_export
 from lit_s2s.tokenization.words import Splitter
-from lit_s2s.validation import import_target
+
+if TYPE_CHECKING:
+    import torch
+
+    from lit_s2s.storage.saved import SavedModel
 
 Pooling = Literal["mean", "cls"] | None
-PredictStep = Callable[[Batch], list[Prediction]]
 BATCH_SIZE = DataSettings.eval_batch_size
 SMALLER_BATCHES = "Lower `data.eval_batch_size` or, if the model generates text, the number of beams."
 
 
+class Engine(Protocol):
+    """What runs the network: torch or onnxruntime."""
+
+    processor: Processor[Any]
+    precision: str
+
+    @property
+    def device(self) -> Any: ...
+
+    def predict(
+        self, examples: Sequence[Example], processor: Processor[Any], logits_processors: Sequence[Callable[..., Any]]
+    ) -> list[Prediction]: ...
+
+    def embed(self, texts: Sequence[str], pooling: Pooling, batch_size: int) -> Any: ...
+
+
+def open_for_inference(model: ModelName, pre_tokenize: str | Splitter | None = None) -> "SavedModel | ExportedModel":
+    """All of a model but its weights."""
+    if is_export(model):
+        return ExportedModel.read(model, pre_tokenize)
+    from lit_s2s.storage.saved import open_model
+
+    return open_model(model, pre_tokenize)
+
+
 class Predictor:
-    """It imports no Lightning, and no call changes it, so threads can share one. ``load`` has the same arguments."""
+    """It imports no Lightning, and no call changes it, so threads can share one.
+
+    It has the arguments of ``load``. Also, ``model`` may be an ONNX export, and ``precision`` may be "int8".
+    """
+
+    engine: Engine
 
     def __init__(
         self,
-        model: ModelName | SavedModel,
+        model: "ModelName | SavedModel | ExportedModel",
         *,
         pre_tokenize: str | Splitter | None = None,
-        device: str | torch.device = "cpu",
+        device: "str | torch.device" = "cpu",
         precision: str = "32-true",
         module: type | str | None = None,
     ) -> None:
-        saved = model if isinstance(model, SavedModel) else open_model(model, pre_tokenize)
-        device, self.precision = hardware.choose_for_inference(device, precision, saved.builder.takes_fp16)
-        if module is None:
-            saved.check_built_in()
-            spec, self.network = saved.builder.build(HEADS[saved.builder.task])
-            self.processor = saved.builder.processor_type(spec)
-            self.predict_step: PredictStep = partial(predict_batch, self.network, self.processor)
-            saved.load_into(self.network.parts)
+        opened = open_for_inference(model, pre_tokenize) if isinstance(model, str | os.PathLike) else model
+        if isinstance(opened, ExportedModel):
+            from lit_s2s.inference.onnx_engine import OnnxEngine
+
+            self.engine = OnnxEngine(opened, str(device), precision)
         else:
-            if not hasattr(cls := import_target(module, "task._target_"), "from_saved"):
-                raise InputError(f"`task._target_` is {module}, which is not a task. Name the class that was trained.")
-            task = cls.from_saved(saved)
-            task.configure_model()
-            saved.load_into(task)
-            self.processor, self.network, self.predict_step = task.processor, task.network, task.predict_step
-        with loading_weights():
-            self.network.parts.to(device, hardware.weight_dtype(self.precision)).eval()
+            from lit_s2s.inference.torch_engine import TorchEngine
+
+            self.engine = TorchEngine.load(opened, device, precision, module)
 
     @classmethod
-    def of(cls, processor: Processor[Any], network: Network, precision: str, predict_step: PredictStep) -> Self:
-        """Over a network that is already built and placed."""
+    def of(cls, engine: Engine) -> Self:
         predictor = cls.__new__(cls)
-        predictor.processor, predictor.network, predictor.precision = processor, network.for_inference(), precision
-        predictor.predict_step = predict_step
+        predictor.engine = engine
         return predictor
 
     @property
-    def device(self) -> torch.device:
-        return self.network.backbone.word_embeddings.device
+    def processor(self) -> Processor[Any]:
+        return self.engine.processor
+
+    @property
+    def precision(self) -> str:
+        return self.engine.precision
+
+    @property
+    def device(self) -> Any:
+        return self.engine.device
 
     def predict(
         self,
         inputs: Inputs,
         *,
         batch_size: int = BATCH_SIZE,
-        logits_processors: Sequence[LogitsProcessor] = (),
+        logits_processors: Sequence[Callable[..., Any]] = (),
         **decode: Any,
     ) -> list[Prediction]:
         """One dict for each text or record, in order. Keywords replace the ``decode`` settings for this call."""
@@ -86,38 +107,22 @@ class Predictor:
         records = reader.parse([inputs] if isinstance(inputs, str | dict) else inputs, labelled=False)
         examples = ExampleStore(processor, records, reader.notices)
         reader.notices.report()
-        options = {"processor": processor, "logits_processors": logits_processors}
-        batches = batch_slices(examples.lengths, batch_size)
-        return [row for batch in batches for row in self.predict_examples(examples[batch], **options)]
+        batches, predictions = list(sorted_batches(examples.lengths, batch_size)), list[Prediction]()
+        collect = InInputOrder(batches, predictions.extend)
+        for batch in batches:
+            collect(self.predict_examples([examples[index] for index in batch], processor, logits_processors))
+        return predictions
 
     @memory_advice("in prediction", SMALLER_BATCHES)
-    def predict_examples(self, examples: Sequence[Example], **options: Any) -> list[Prediction]:
-        """One batch. The options are fields of ``Batch``."""
-        batch = replace(self.network.collate(examples).to(self.device), **options)
-        with torch.no_grad(), hardware.autocast(self.device, self.precision):
-            return self.predict_step(batch)
+    def predict_examples(
+        self,
+        examples: Sequence[Example],
+        processor: Processor[Any] | None = None,
+        logits_processors: Sequence[Callable[..., Any]] = (),
+    ) -> list[Prediction]:
+        """One batch. ``processor`` is one with other ``decode`` settings."""
+        return self.engine.predict(examples, processor or self.processor, logits_processors)
 
-    def embed(
-        self, texts: str | Sequence[str], *, pooling: Pooling = "mean", batch_size: int = BATCH_SIZE
-    ) -> Tensor | list[Tensor]:
+    def embed(self, texts: str | Sequence[str], *, pooling: Pooling = "mean", batch_size: int = BATCH_SIZE) -> Any:
         """``[texts, hidden]``; or, with no pooling, ``[tokens, hidden]`` for each text, special tokens included."""
-        if pooling not in ("mean", "cls", None):
-            raise InputError(f"There is no pooling {pooling!r}. Choose from: 'mean', 'cls', None.")
-        processor, backbone, notices = self.processor, self.network.backbone, Notices()
-        texts = [texts] if isinstance(texts, str) else texts
-        places = [Place(f"text {number}") for number in range(1, len(texts) + 1)]
-        rows = [
-            processor.add_special_tokens(encoding.ids, processor.spec.max_length, "texts", place, notices)
-            for encoding, place in zip(processor.tokenize(texts, places, notices), places, strict=True)
-        ]
-        notices.report()
-        vectors: list[Tensor] = []
-        with torch.no_grad(), hardware.autocast(self.device, self.precision):
-            for batch in batch_slices(map(len, rows), batch_size):
-                packed = backbone.pack([Tokens(row, []) for row in rows[batch]]).to(self.device)
-                for x in backbone.hidden_states(packed, all_layers=False)[-1].split([len(row) for row in rows[batch]]):
-                    selected = x[[backbone.pooling_position]] if pooling == "cls" else x
-                    vectors.append(x if pooling is None else selected.mean(0))
-        if pooling is None:
-            return vectors
-        return torch.stack(vectors) if vectors else torch.empty(0, backbone.hidden_size, device=self.device)
+        return self.engine.embed([texts] if isinstance(texts, str) else texts, pooling, batch_size)

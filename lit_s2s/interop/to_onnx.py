@@ -1,10 +1,13 @@
 """``model.onnx``: an encoder with its head and, for a CRF, its decoding. Batch size and length are free."""
 
+import importlib.metadata
 import importlib.util
 import json
 import logging
+import re
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,10 +19,13 @@ from lit_s2s.interop.tokenizer_files import write_tokenizer
 from lit_s2s.nn.crf import IGNORE
 from lit_s2s.nn.network import ExportHead
 from lit_s2s.storage.atomic import filling
+from lit_s2s.storage.exported import GRAPH, HEAD_WEIGHTS, ExportedModel
 from lit_s2s.tasks.base import TaskModule
+from lit_s2s.tasks.saving import subclass_name
 
 _OPSET = 18
 _ONE_FILE_BYTES = 1_800_000_000  # a protobuf ends at 2 GiB
+_RUNTIME_PACKAGES = ("chardet", "filelock", "numpy", "onnxruntime", "tokenizers", "tqdm", "xopen")
 
 # The chain has one more state, the edge of the sequence, which it starts in. Untagged positions change nothing.
 _VITERBI = """
@@ -70,41 +76,93 @@ class _Padded(nn.Module):
         return hidden if self.head is None else self.head(hidden[:, 0] if self.pools else hidden)
 
 
-def export(task: TaskModule, folder: Path) -> None:
+def export(task: TaskModule, folder: Path, *, int8: bool = False) -> None:
     if task.processor.spec.family not in ("bert", "encoder"):
         raise InputError("ONNX export covers encoders and their heads, not generation. Export --to transformers.")
     if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime", "onnxscript"))):
         raise InputError("ONNX export needs more packages. Install lit-s2s with its extra [onnx].")
     head = export_head(task)
+    if not (can_run := is_runnable(task)):
+        log.warning(
+            "model.onnx is only this model's encoder%s, and lit-s2s predict cannot run it. To predict fast, give the "
+            "model itself --precision int8.",
+            " and head" if head else "",
+        )
+    with filling(folder) as draft, warnings.catch_warnings(action="ignore"), torch.no_grad():
+        _write_graph(draft / GRAPH, task, head)
+        if int8:
+            _quantize(draft / GRAPH)
+        if head and head.crf:
+            _add_decoding(draft / GRAPH, task, head)
+        write_tokenizer(task, draft, warns=not can_run)
+        if head:
+            (draft / "labels.json").write_text(json.dumps(head.labels, ensure_ascii=False) + "\n", encoding="utf-8")
+        if can_run:
+            ExportedModel(draft, task.processor.spec, "int8" if int8 else "32-true").write()
+            np.savez(draft / HEAD_WEIGHTS, **_head_weights(task, head))
+            (draft / "requirements.txt").write_text("".join(f"{x}\n" for x in _requirements(task)), encoding="utf-8")
+
+
+def is_runnable(task: TaskModule) -> bool:
+    """Whether ``Predictor`` can run the export. It has none of a user's code, and it does not generate."""
+    return task.builder.task in ("ner", "classify", "relation") and not subclass_name(task.task_class)
+
+
+def _write_graph(path: Path, task: TaskModule, head: ExportHead | None) -> None:
     network = _Padded(task, head).eval()
     names = ["input_ids", "attention_mask"]
     if task.processor.spec.has_segments and not (head and head.crf):
         names.append("token_type_ids")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with filling(folder) as draft, warnings.catch_warnings(action="ignore"), torch.no_grad():
-        path, free = draft / "model.onnx", {0: "batch", 1: "length"}
-        try:
-            torch.onnx.export(
-                network,
-                tuple(_sample(task, 2, 5)[name] for name in names),
-                path,
-                input_names=names,
-                output_names=["logits" if head else "last_hidden_state"],
-                dynamic_shapes=[free] * len(names),
-                opset_version=_OPSET,
-                external_data=4 * sum(parameter.numel() for parameter in network.parameters()) > _ONE_FILE_BYTES,
-                dynamo=True,
-                verbose=False,
-            )
-        except torch.onnx.OnnxExporterError as error:
-            cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
-            raise InputError(f"torch cannot write this model as ONNX ({cause}). Export --to transformers.") from None
-        if head and head.crf:
-            _add_decoding(path, task, head)
-        _check(path, network, {name: _sample(task, 3, 7)[name] for name in names})
-        write_tokenizer(task, draft)
-        if head:
-            (draft / "labels.json").write_text(json.dumps(head.labels, ensure_ascii=False) + "\n", encoding="utf-8")
+    try:
+        torch.onnx.export(
+            network,
+            tuple(_sample(task, 2, 5)[name] for name in names),
+            path,
+            input_names=names,
+            output_names=["logits" if head else "last_hidden_state"],
+            dynamic_shapes=[{0: "batch", 1: "length"}] * len(names),
+            opset_version=_OPSET,
+            external_data=4 * sum(parameter.numel() for parameter in network.parameters()) > _ONE_FILE_BYTES,
+            dynamo=True,
+            verbose=False,
+        )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
+        raise InputError(f"torch cannot write this model as ONNX ({cause}). Export --to transformers.") from None
+    _check(path, network, {name: _sample(task, 3, 7)[name] for name in names})
+
+
+def _quantize(path: Path) -> None:
+    """Weights of 7 bits, so that the file is as right on a processor without VNNI as on one with it."""
+    import onnx
+    from onnxruntime.quantization import quantize_dynamic
+
+    model = onnx.load(path)
+    del model.graph.value_info[:]  # the quantizer transposes weights, and would leave their old shapes here
+    path.with_name(f"{path.name}.data").unlink(missing_ok=True)
+    logging.disable(logging.WARNING)  # it advises, through the root logger
+    try:
+        quantize_dynamic(model, path, op_types_to_quantize=["MatMul"], per_channel=True, reduce_range=True)
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _head_weights(task: TaskModule, head: ExportHead | None) -> dict[str, Any]:
+    """Those that are needed after the graph."""
+    if head is None:
+        tensors = task.head.state_dict()
+    else:
+        tensors = dict(zip(("start", "transitions", "end"), head.crf.legal_scores(), strict=True)) if head.crf else {}
+    return {name: tensor.numpy(force=True) for name, tensor in tensors.items()}
+
+
+def _requirements(task: TaskModule) -> list[str]:
+    """What running the export needs besides lit-s2s itself, in the versions that lit-s2s asks for."""
+    splitter = task.tokenizer.splitter
+    needed = (*_RUNTIME_PACKAGES, *(["jieba"] if splitter and splitter.name == "jieba" else []))
+    declared = (line.partition(";")[0].strip() for line in importlib.metadata.requires("lit-s2s") or ())
+    return sorted({line for line in declared if re.split("[<>=]", line)[0] in needed})
 
 
 def _sample(task: TaskModule, batch: int, length: int) -> dict[str, Tensor]:

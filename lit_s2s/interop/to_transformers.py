@@ -64,9 +64,7 @@ _NO_HEAD = "The head of this task has no counterpart there, so only the encoder 
 def export_head(task: TaskModule) -> ExportHead | None:
     own = task.network.head  # an inherited ``for_export`` knows nothing of a ``forward`` that a subclass has overridden
     defining = next(vars(cls) for cls in type(own).__mro__ if {"forward", "for_export"} & vars(cls).keys())
-    if (head := own.for_export() if "for_export" in defining else None) is None and not _predicts_tokens(task):
-        log.warning(_NO_HEAD)
-    return head
+    return own.for_export() if "for_export" in defining else None
 
 
 def _predicts_tokens(task: TaskModule) -> bool:
@@ -78,6 +76,8 @@ def _save_encoder(task: TaskModule, folder: Path) -> None:
     import transformers
 
     head, backbone = export_head(task), task.backbone
+    if head is None and not _predicts_tokens(task):
+        log.warning(_NO_HEAD)
     kind = f"For{head.kind}" if head else "ForMaskedLM" if _predicts_tokens(task) else ""
     if task.processor.spec.family == "bert":
         settings, tensors = _as_published(task, backbone)

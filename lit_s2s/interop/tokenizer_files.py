@@ -11,7 +11,7 @@ from lit_s2s.tasks.base import TaskModule
 from lit_s2s.tokenization.tokenizer import THEIR_NAMES
 
 
-def write_tokenizer(task: TaskModule, folder: Path) -> None:
+def write_tokenizer(task: TaskModule, folder: Path, *, warns: bool = True) -> None:
     """With the tokens that the task puts around an input, so that the tokenizers library gives the same ids."""
     tokenizer, segment = task.tokenizer, int(task.processor.spec.has_segments)
     before, after, between = (
@@ -31,12 +31,12 @@ def write_tokenizer(task: TaskModule, folder: Path) -> None:
     settings["model_max_length"] = task.processor.spec.max_length
     settings["model_input_names"] = ["input_ids", *(["token_type_ids"] if segment else []), "attention_mask"]
     (folder / "tokenizer_config.json").write_text(json.dumps(settings, indent=2) + "\n", encoding="utf-8")
-    if tokenizer.splitter:
+    if tokenizer.splitter and warns:
         log.warning(
             "The exported tokenizer does not split words with %s, so alone it gives other ids than the model was "
             "trained on. Split the text first; look each word up in the vocabulary, and tokenize only those that it "
             "lacks. docs/moving.md has the code.",
             tokenizer.splitter.name,
         )
-        if words := tokenizer.splitter.user_words:
-            (folder / "user_dict.txt").write_text("\n".join(words) + "\n", encoding="utf-8")
+    if tokenizer.splitter and (words := tokenizer.splitter.user_words):
+        (folder / "user_dict.txt").write_text("\n".join(words) + "\n", encoding="utf-8")

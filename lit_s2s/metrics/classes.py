@@ -6,7 +6,7 @@ from torch import Tensor
 from torchmetrics import MetricCollection
 from torchmetrics import classification as metrics
 
-from lit_s2s.metrics.entities import OTHER
+from lit_s2s.metrics.counts import OTHER
 
 
 class ClassScores(MetricCollection):

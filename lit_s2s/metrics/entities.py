@@ -1,21 +1,14 @@
 """Scores of entities, against the gold spans as the file gave them."""
 
-import re
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-from lit_s2s.chinese import UNSPACED
 from lit_s2s.data.tags import Entity, Tag, find_runs, parse_tag
-
-Spans = Sequence[tuple[Any, Any, str]]  # start, end and label; or subject, object and predicate
-
-OTHER = "(other)"
-_TOKEN = re.compile(rf"(?:(?!{UNSPACED.pattern})\w)+|\S")
+from lit_s2s.metrics.counts import OTHER, Spans, count_by_label, count_tokens, entity_scores, precision_recall_f1
 
 
 class EntityScores(Metric):
@@ -45,21 +38,11 @@ class EntityScores(Metric):
 
     def update(self, predictions: Sequence[Spans | Sequence[str]], references: Sequence[Spans | Sequence[str]]) -> None:
         """Each item is one record's spans, or its tags."""
-        column = {label: index for index, label in enumerate(self.labels)}
-        counts = [[0] * len(self.labels) for _ in range(3)]
-        for prediction, reference in zip(predictions, references, strict=True):
-            predicted, gold = self._entities(prediction), self._entities(reference)
-            for row, entities in zip(counts, (predicted & gold, predicted, gold), strict=True):
-                for entity in entities:
-                    row[column.get(entity.label, -1)] += 1
-        self.counts += self.counts.new_tensor(counts)
+        records = zip(map(self._entities, predictions), map(self._entities, references), strict=True)
+        self.counts += self.counts.new_tensor(count_by_label(self.labels, records))
 
     def compute(self) -> dict[str, Tensor]:
-        scores = _scores(self.counts.sum(1))
-        for label, counts in zip(self.labels, self.counts.T, strict=True):
-            if label != OTHER or (counts.any() and len(self.labels) > 1):
-                scores |= {f"{name}/{label}": x for name, x in {**_scores(counts), "support": counts[2]}.items()}
-        return scores
+        return entity_scores(self.labels, self.counts)
 
     def _entities(self, items: Sequence[Any]) -> set[Entity]:
         if not items or not isinstance(items[0], str):
@@ -80,28 +63,7 @@ class TokenF1(Metric):
         self.add_state("counts", torch.zeros(3, dtype=torch.long), "sum")
 
     def update(self, predictions: Sequence[Spans], references: Sequence[Spans], texts: Sequence[str]) -> None:
-        right = predicted = gold = 0
-        for prediction, reference, text in zip(predictions, references, texts, strict=True):
-            tokens = [match.span() for match in _TOKEN.finditer(text)]
-            ours, theirs = set(_tags(prediction, tokens)), set(_tags(reference, tokens))
-            right, predicted, gold = right + len(ours & theirs), predicted + len(ours), gold + len(theirs)
-        self.counts += self.counts.new_tensor([right, predicted, gold])
+        self.counts += self.counts.new_tensor(count_tokens(predictions, references, texts))
 
     def compute(self) -> Tensor:
-        return _scores(self.counts)["f1"]
-
-
-def _tags(spans: Spans, tokens: Sequence[tuple[int, int]]) -> Iterable[tuple[int, bool, str]]:
-    for start, end, label in spans:
-        first = bisect_right(tokens, start, key=lambda token: token[1])
-        for index in range(first, bisect_left(tokens, end, key=lambda token: token[0])):
-            yield index, index == first, label
-
-
-def _scores(counts: Tensor) -> dict[str, Tensor]:
-    right, predicted, gold = counts
-    return {
-        "precision": right / predicted.clamp(min=1),
-        "recall": right / gold.clamp(min=1),
-        "f1": 2 * right / (predicted + gold).clamp(min=1),
-    }
+        return precision_recall_f1(self.counts)["f1"]

@@ -1,6 +1,6 @@
 """A linear-chain conditional random field, batched, in float32 whatever the precision around it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -8,8 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
+from lit_s2s import hardware
 from lit_s2s.data.tags import Tag, continues, parse_tag
 from lit_s2s.nn import crf_many_tags as many_tags
+from lit_s2s.nn import crf_scan
 
 IGNORE = -100
 _STRIDE = 8  # positions
@@ -74,7 +76,7 @@ class CRF(nn.Module):
         if has_many_tags := len(pair_scores) > many_tags.MANY_TAGS:
             bests = many_tags.recursion(steps, lambda scores: (scores[:, None] + pair_scores).amax(0))[0] + steps
         else:
-            bests = _recursion(steps, pair_scores, lambda arrivals: arrivals.amax(0))[0] + steps
+            bests = _recursion(steps, pair_scores, torch.amax)[0] + steps
         # bests is [length, tags, batch]. Past the end of a sequence, the path stays on the best tag to end on.
         path = [bests.gather(0, _last(chain.mask).expand(1, len(pair_scores), -1)).argmax(1)]  # each [1, batch]
         if has_many_tags:
@@ -160,12 +162,14 @@ def _messages(scores: Tensor, transitions: Tensor, mask: Tensor) -> tuple[Tensor
     return before, after.gather(1, mirror), shifts.T[:batch]
 
 
-def _recursion(steps: Tensor, pair_scores: Tensor, join: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+def _recursion(steps: Tensor, pair_scores: Tensor, join: crf_scan.Join) -> tuple[Tensor, Tensor]:
     """The forward algorithm if ``join`` is log-sum-exp over the previous tag, and Viterbi if it is the maximum.
 
     Returns the messages, ``[length, tags, batch]``, and the shifts that kept them small, ``[length, batch]``. The
     tensors are tiny and kernel launches dominate, so emissions and transitions are added for several positions at once.
     """
+    if hardware.is_bound_by_launches(steps.device.type) and crf_scan.fits(steps):
+        return crf_scan.recursion(steps, pair_scores, join)
     messages, shifts = [torch.zeros_like(steps[0])], torch.zeros_like(steps[:, 0])
     with torch.inference_mode(not torch.is_grad_enabled()):
         for start in range(0, len(steps) - 1, _STRIDE):
@@ -174,13 +178,13 @@ def _recursion(steps: Tensor, pair_scores: Tensor, join: Callable[[Tensor], Tens
             stride = steps[start : min(start + _STRIDE, len(steps) - 1), :, None] + pair_scores
             stride[0].sub_(shift)
             for step in stride.unbind():
-                messages.append(join(step + messages[-1].unsqueeze(1)))
+                messages.append(join(step + messages[-1].unsqueeze(1), 0))
     return torch.stack(messages), shifts
 
 
-def _log_sum(x: Tensor) -> Tensor:
+def _log_sum(x: Tensor, dim: int) -> Tensor:
     """``logsumexp`` launches twice as many kernels as the second form, which is not safely differentiable."""
-    return x.logsumexp(0) if x.requires_grad else x.amax(0).sub_(x.log_softmax(0).amax(0))
+    return x.logsumexp(dim) if x.requires_grad else x.amax(dim).sub_(x.log_softmax(dim).amax(dim))
 
 
 def _last(mask: Tensor) -> Tensor:

@@ -15,11 +15,15 @@ _pools: dict[tuple[float, torch.dtype], Tensor] = {}
 def dropout(x: Tensor, rate: float, training: bool = True) -> Tensor:
     if not (rate and training):
         return x
-    return x * _mask(x, rate) if x.is_cpu else F.dropout(x, rate)
+    return x * _mask(x, rate) if _uses_pool(x) else F.dropout(x, rate)
 
 
 def add_dropout(residual: Tensor, x: Tensor, rate: float) -> Tensor:
-    return torch.addcmul(residual, x, _mask(x, rate)) if rate and x.is_cpu else residual + dropout(x, rate)
+    return torch.addcmul(residual, x, _mask(x, rate)) if rate and _uses_pool(x) else residual + dropout(x, rate)
+
+
+def _uses_pool(x: Tensor) -> bool:
+    return x.is_cpu and not torch.compiler.is_compiling()
 
 
 def _mask(x: Tensor, rate: float) -> Tensor:

@@ -42,11 +42,12 @@ class OutputLayer(NamedTuple):
         chunks, losses_of = self._in_chunks(labels, smoothing)
         return torch.cat([losses_of(linear(features[rows], self.weight, self.bias), rows) for rows in chunks])
 
-    def divergence(self, first: Tensor, second: Tensor) -> Tensor:
+    def divergence(self, first: Tensor, second: Tensor, second_layer: "OutputLayer | None" = None) -> Tensor:
         """Between two passes' features. With several chunks, their logits are recomputed in the backward pass."""
 
         def of_chunk(*features: Tensor) -> Tensor:
-            return softmax_divergence(*(self._full_precision(linear(x, self.weight, self.bias)) for x in features))
+            pairs = zip((self, second_layer or self), features, strict=True)
+            return softmax_divergence(*(layer._full_precision(linear(x, *layer[:2])) for layer, x in pairs))
 
         if len(chunks := self._chunks(len(first))) == 1:
             return of_chunk(first, second)

@@ -7,14 +7,17 @@ from functools import cached_property
 from math import inf
 from typing import Any, Literal, NamedTuple, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lit_s2s import hardware
 from lit_s2s.data.batching import MAX_BATCH_TOKENS, batch_slices
+from lit_s2s.errors import InputError
 from lit_s2s.nn.crf import CRF
 from lit_s2s.nn.divergence import softmax_divergence
 from lit_s2s.nn.kernels import dropout
-from lit_s2s.nn.packing import Movable, Packed, Ragged
+from lit_s2s.nn.packing import Blocking, Movable, Packed, Ragged
 from lit_s2s.processing.base import Example, Processor, Tokens
 from lit_s2s.schema import OptimSettings
 
@@ -45,6 +48,12 @@ class Batch(Movable):
     def count(self) -> int:
         return sum(example.count for example in self.examples)
 
+    def split_on_host(self, rows: Tensor) -> list[np.ndarray]:
+        """``[outputs, ...]`` as one array for each record of a task that finds spans."""
+        return np.split(
+            rows.numpy(force=True), np.cumsum([len(example.units) for example in self.examples[:-1]], dtype=int)
+        )
+
 
 class Backbone(Protocol):
     """An ``nn.Module`` from tokens to hidden states."""
@@ -54,8 +63,19 @@ class Backbone(Protocol):
     layers: Any  # a sequence of modules
     dropout_rate: float  # of its hidden states
     pooling_position: int  # the token that attends to a whole text: the first or, in a causal model, the last
+    pads: bool = True
 
     def pack(self, inputs: Sequence[Tokens], *, single_forward: bool = False) -> Packed: ...
+
+    def avoid_padding(self) -> None:
+        """For int8, whose rounding would magnify the last bits that padding changes."""
+        self.pads = False
+
+    @property
+    def blocking(self) -> Blocking:
+        if not self.pads:
+            return "each alone"
+        return "few blocks" if hardware.is_bound_by_launches(self.word_embeddings.device.type) else "little padding"
 
     def encode(self, packed: Packed) -> Tensor:
         """The final hidden states at the output positions, ``[outputs, hidden]``."""
@@ -80,6 +100,12 @@ class Backbone(Protocol):
     def saved_config(self) -> dict[str, Any]: ...
 
     def checkpoint_activations(self) -> None: ...
+
+    def compile_layers(self) -> None:
+        """In training, run what follows each layer's attention through ``torch.compile``."""
+        raise InputError(
+            f"`model.compile_layers` is for bert, nezha and roformer, not {self.architecture}. Leave it out."
+        )
 
     def use_eager_attention(self) -> None:
         """For devices whose fused attention has no dropout."""
@@ -114,6 +140,10 @@ class Head(Protocol):
     def divergence(self, first: Any, second: Any, batch: Batch) -> Tensor:
         """How far two passes' predictions are apart, summed as ``loss`` is. By default, scores are softmax logits."""
         return softmax_divergence(first, second)
+
+    def divergence_from(self, teacher: "Head", scores: Any, teacher_scores: Any, batch: Batch) -> Tensor:
+        """``divergence``, where the second scores are those of another head of this kind."""
+        return self.divergence(scores, teacher_scores, batch)
 
     def decode(self, scores: Any, batch: Batch) -> list[Any]:
         """Plain values for each example, from which its processor makes a prediction."""

@@ -7,7 +7,7 @@ shape that depends on a tensor's values.
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import chain
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -15,6 +15,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lit_s2s.processing.base import Tokens
+
+# How sequences are grouped for attention. A CPU pays for padding, and a GPU for each block. In a block of its own, a
+# sequence's result is the same to the last bit in any batch.
+Blocking = Literal["each alone", "little padding", "few blocks", "one block"]
+_BUCKETS = {"little padding": (2 / 3, 24), "few blocks": (1 / 3, 128), "one block": (0, 0)}
 
 
 @dataclass
@@ -91,10 +96,11 @@ class Packed(Movable):
     blocks: list[Block]
     to_blocks: Tensor  # [slots]: the token in each slot of the concatenated blocks
     from_blocks: Tensor  # [tokens]: the slot of each token
+    is_in_blocks: bool = False  # the tokens already lie as the blocks need them
     embedding_perturbation: Tensor | None = None  # [tokens, embedding]: added to the word embeddings by FGM
 
 
-def pack(inputs: Sequence[Tokens], *, one_block: bool = False) -> Packed:
+def pack(inputs: Sequence[Tokens], blocking: Blocking = "little padding") -> Packed:
     lengths = np.array([len(tokens.ids) for tokens in inputs])
     prefixes = np.array(
         [len(tokens.ids) if tokens.source_length is None else tokens.source_length for tokens in inputs]
@@ -105,7 +111,8 @@ def pack(inputs: Sequence[Tokens], *, one_block: bool = False) -> Packed:
     positions = np.arange(lengths.sum()) - starts[sequence_ids]
 
     blocks, slots, real = [], [], []
-    for members in _buckets(lengths, 0 if one_block else 2 / 3, 24):
+    groups = [[n] for n in range(len(inputs))] if blocking == "each alone" else _buckets(lengths, *_BUCKETS[blocking])
+    for members in groups:
         columns = np.arange(lengths[members[0]])
         attention_mask = columns < lengths[members, None]
         causal = (prefixes[members] < lengths[members]).any()
@@ -129,6 +136,7 @@ def pack(inputs: Sequence[Tokens], *, one_block: bool = False) -> Packed:
         blocks=blocks,
         to_blocks=torch.from_numpy(to_blocks),
         from_blocks=torch.from_numpy(from_blocks),
+        is_in_blocks=np.array_equal(to_blocks, np.arange(len(positions))),
     )
 
 

@@ -1,6 +1,8 @@
 """The interface of an objective, and the default one."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -31,3 +33,16 @@ class WrappingObjective(Objective):
 
     def begin_step(self, network: Network, micro_batches: Sequence[Batch]) -> None:
         self.inner.begin_step(network, micro_batches)
+
+
+@dataclass(frozen=True)
+class RecordingNetwork(Network):
+    """Keeps the hidden states and the scores of each pass, for an objective that wraps the one that asks for them."""
+
+    hidden: list[Tensor] = field(default_factory=list)
+    scores: list[Any] = field(default_factory=list)
+
+    def score(self, hidden: Tensor, batch: Batch) -> Any:
+        self.hidden.append(hidden)
+        self.scores.append(super().score(hidden, batch))
+        return self.scores[-1]

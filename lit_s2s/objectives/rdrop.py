@@ -1,12 +1,9 @@
 """R-Drop (Liang et al., 2021): run each batch twice with different dropout, and make the two predictions agree."""
 
-from dataclasses import dataclass, field
-from typing import Any
-
 from torch import Tensor
 
 from lit_s2s.nn.network import Batch, Network
-from lit_s2s.objectives.base import Objective, WrappingObjective
+from lit_s2s.objectives.base import Objective, RecordingNetwork, WrappingObjective
 
 
 class RDrop(WrappingObjective):
@@ -17,17 +14,6 @@ class RDrop(WrappingObjective):
         self.weight = weight
 
     def forward(self, network: Network, batch: Batch) -> Tensor:
-        first, second = (_RecordingNetwork(network.backbone, network.head) for _ in range(2))
+        first, second = (RecordingNetwork(network.backbone, network.head) for _ in range(2))
         mean = (self.inner(first, batch) + self.inner(second, batch)) / 2
         return mean + self.weight / 4 * network.head.divergence(first.scores[0], second.scores[0], batch)
-
-
-@dataclass(frozen=True)
-class _RecordingNetwork(Network):
-    """Keeps the scores that an objective asks for."""
-
-    scores: list[Any] = field(default_factory=list)
-
-    def score(self, hidden: Tensor, batch: Batch) -> Any:
-        self.scores.append(super().score(hidden, batch))
-        return self.scores[-1]

@@ -83,6 +83,10 @@ class Processor(ABC, Generic[S]):
     def prediction(self, example: Example, output: Any) -> Prediction:
         """``output`` is what the head decoded for this example, or the token ids of each generated text."""
 
+    def predictions(self, examples: Sequence[Example], outputs: Sequence[Any]) -> list[Prediction]:
+        """Each includes its record's unused fields."""
+        return [x.record.extra | self.prediction(x, output) for x, output in zip(examples, outputs, strict=True)]
+
     def describe(self, prediction: Prediction) -> str:
         """A prediction as one line for a person."""
         return f"{next(iter(prediction.values()))} -> {prediction['prediction']}"

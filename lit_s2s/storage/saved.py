@@ -11,10 +11,12 @@ from lit_s2s import hub
 from lit_s2s.errors import InputError, log
 from lit_s2s.nn.weights import Weights
 from lit_s2s.processing import PROCESSORS
+from lit_s2s.processing.base import Processor
 from lit_s2s.processing.spec import family_of
 from lit_s2s.processing.special_tokens import START, differing_ids
 from lit_s2s.schema import TASK_SETTINGS, Config, ModelName, TaskSettings
 from lit_s2s.storage.builder import ModelBuilder
+from lit_s2s.storage.exported import is_export
 from lit_s2s.storage.finetuned import CLASSIFIER_LAYERS, classifier_of, decode_settings
 from lit_s2s.storage.pretrained import Pretrained, read_checkpoint
 from lit_s2s.tokenization.loading import load_tokenizer
@@ -46,6 +48,14 @@ class SavedModel:
             raise InputError(f"its settings are unknown to this lit_s2s ({error}). Upgrade lit_s2s.", name) from None
         return cls(name, builder, weights, subclass, arguments.get("optim"))
 
+    @property
+    def processor_type(self) -> type[Processor[Any]]:
+        return self.builder.processor_type
+
+    @property
+    def settings(self) -> Any:
+        return self.builder.settings
+
     def with_decode(self, options: Mapping[str, Any]) -> Self:
         return replace(self, builder=replace(self.builder, settings=self.builder.settings.with_decode(options)))
 
@@ -74,6 +84,8 @@ def open_model(model: ModelName, pre_tokenize: str | Splitter | None = None) -> 
         checkpoint = read_checkpoint(path)
         weights = Weights(checkpoint["state_dict"], str(path))
         return SavedModel.of(model, checkpoint["lit_s2s"], checkpoint["hyper_parameters"], lambda: weights, splitter)
+    if is_export(path):
+        raise InputError("an ONNX export can only predict and be scored. Name the model that it was made from.", path)
     if not path.exists() and (len(path.parts) == 1 or path.parent.is_dir()):
         raise InputError(
             "there is no such model. Name a model folder, a run's folder, a checkpoint or a hub id as OWNER/NAME.", path

@@ -21,6 +21,7 @@ from lit_s2s.distributed import ChildResult, all_gather_objects, first_rank_writ
 from lit_s2s.errors import InputError, log
 from lit_s2s.evaluation.base import Evaluation, Evaluator
 from lit_s2s.inference.predictor import BATCH_SIZE, Pooling, Predictor
+from lit_s2s.inference.torch_engine import TorchEngine
 from lit_s2s.metrics.loss import MeanLoss
 from lit_s2s.metrics.names import for_logging
 from lit_s2s.nn.heads import HEADS
@@ -28,6 +29,7 @@ from lit_s2s.nn.network import Backbone, Batch, Head, Network
 from lit_s2s.nn.outputs import Outputs, compute_outputs
 from lit_s2s.nn.weights import unique_state
 from lit_s2s.objectives.base import Objective
+from lit_s2s.objectives.distillation import Distillation
 from lit_s2s.objectives.fgm import Fgm
 from lit_s2s.objectives.rdrop import RDrop
 from lit_s2s.optim.averaging import MovingAverage
@@ -41,6 +43,7 @@ from lit_s2s.storage.pretrained import check_checkpoint_file
 from lit_s2s.storage.saved import SavedModel
 from lit_s2s.tasks import saving
 from lit_s2s.tasks.precision import WeightPrecision
+from lit_s2s.tasks.teacher import load_teacher
 from lit_s2s.tokenization.tokenizer import Tokenizer
 from lit_s2s.validation import build
 
@@ -56,6 +59,8 @@ class TaskModule(LightningModule):
         optim: The keys of the ``optim`` config group.
         max_length: The most tokens of input in one sequence, special tokens included.
         activation_checkpointing: Recompute each layer in the backward pass, which saves memory and costs time.
+        compile_layers: Train the backbone's layers through ``torch.compile``.
+        distill_from: In NER, classification and seq2seq, a trained model to learn from. Give it as ``pretrained`` too.
         layout: How the training files were read. Training sets it, and other files are then read in the same way.
     """
 
@@ -69,6 +74,7 @@ class TaskModule(LightningModule):
         model = {name: value for name, value in arguments.items() if name != "self" and not name.startswith("_")}
         self.optim = build(OptimSettings, model.pop("optim") or {}, "optim")
         self.activation_checkpointing = model.pop("activation_checkpointing")
+        self.compile_layers, self.distill_from = model.pop("compile_layers"), model.pop("distill_from", None)
         saved_builder = vars(self).pop("builder", None)  # ``from_saved`` sets it before this constructor runs
         self.builder: ModelBuilder = saved_builder or ModelBuilder.from_arguments(self.processor_type, **model)
         self.task_class, self.subclass_arguments = type(self), dict[str, Any]()  # FSDP changes ``type(self)``
@@ -94,6 +100,9 @@ class TaskModule(LightningModule):
         """It is not registered as a submodule, so what it holds is neither trained nor saved."""
         if "_objective" not in vars(self):
             inner = self.build_objective()
+            if self.distill_from:
+                teacher = load_teacher(self.distill_from, self.processor.spec, self.backbone.hidden_size)
+                inner = Distillation(inner, teacher)
             inner = RDrop(inner, self.optim.rdrop) if self.optim.rdrop else inner
             vars(self)["_objective"] = Fgm(inner, self.optim.fgm) if self.optim.fgm else inner
         return self._objective
@@ -148,6 +157,8 @@ class TaskModule(LightningModule):
         freeze(network.backbone.parameters_by_depth(), self.optim.freeze_layers)
         if self.activation_checkpointing:
             network.backbone.checkpoint_activations()
+        if self.compile_layers:
+            network.backbone.compile_layers()
         self.backbone, self._head_name = network.backbone, network.head.prefix
         setattr(self, self._head_name, network.head)
         self.processor, self.evaluator, self.is_built = self.processor_type(spec), self.evaluator_type(spec), True
@@ -179,11 +190,11 @@ class TaskModule(LightningModule):
 
     def predict(self, inputs: Inputs, *, batch_size: int = BATCH_SIZE, **options: Any) -> list[Prediction]:
         """As ``Predictor.predict``. The options are ``logits_processors`` and the ``decode`` settings."""
-        return self._predictor().predict(inputs, batch_size=batch_size, **options)
+        return self.predictor().predict(inputs, batch_size=batch_size, **options)
 
     def embed(self, texts: str | Sequence[str], *, pooling: Pooling = "mean", batch_size: int = BATCH_SIZE) -> Any:
         """As ``Predictor.embed``."""
-        return self._predictor().embed(texts, pooling=pooling, batch_size=batch_size)
+        return self.predictor().embed(texts, pooling=pooling, batch_size=batch_size)
 
     def use_precision(self, precision: str) -> Self:
         """For direct calls. A Trainer has its own."""
@@ -194,14 +205,14 @@ class TaskModule(LightningModule):
     def is_sharded(self) -> bool:
         return hasattr(self, "unshard")  # FSDP adds that method
 
-    def _predictor(self) -> Predictor:
+    def predictor(self) -> Predictor:
         if self.is_sharded:
             raise InputError(
                 "FSDP has spread this model's weights over the ranks. Call save(FOLDER) on every rank and use "
                 "lit_s2s.load(FOLDER), or use trainer.predict."
             )
         self.configure_model()
-        return Predictor.of(self.processor, self.network, self._precision, self.predict_step)
+        return Predictor.of(TorchEngine(self.processor, self.network, self._precision, self.predict_step))
 
     # Training.
 
@@ -255,7 +266,7 @@ class TaskModule(LightningModule):
 
     def on_train_start(self) -> None:
         self.train()  # Lightning leaves a module in the mode that it came in, and load() gives eval mode
-        self.objective().to(self.device)
+        self.objective().to(self.device, self.backbone.word_embeddings.dtype if self.distill_from else None)
         if self.device.type == "mps":  # in frozen layers its fused attention refuses dropout
             self.backbone.use_eager_attention()
 

@@ -30,6 +30,7 @@ class ClmModule(TaskModule):
         optim: Config | None = None,
         max_length: int | None = None,
         activation_checkpointing: bool = False,
+        compile_layers: bool = False,
         layout: Config | None = None,
     ) -> None:
         super().__init__(locals())

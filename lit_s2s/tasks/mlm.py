@@ -31,6 +31,7 @@ class MlmModule(TaskModule):
         optim: Config | None = None,
         max_length: int | None = None,
         activation_checkpointing: bool = False,
+        compile_layers: bool = False,
         layout: Config | None = None,
     ) -> None:
         super().__init__(locals())

@@ -33,8 +33,10 @@ class NerModule(TaskModule):
         config: Config | None = None,
         tokenizer: Config | None = None,
         optim: Config | None = None,
+        distill_from: ModelName | None = None,
         max_length: int | None = None,
         activation_checkpointing: bool = False,
+        compile_layers: bool = False,
         layout: Config | None = None,
     ) -> None:
         super().__init__(locals())

@@ -35,6 +35,7 @@ class RelationModule(TaskModule):
         optim: Config | None = None,
         max_length: int | None = None,
         activation_checkpointing: bool = False,
+        compile_layers: bool = False,
         layout: Config | None = None,
     ) -> None:
         super().__init__(locals())

@@ -17,7 +17,7 @@ from lit_s2s.schema import Config
 from lit_s2s.storage.saved import SavedModel
 from lit_s2s.validation import constructor_parameters
 
-_NEVER_SAVED = ("pretrained", "tokenizer", "optim")  # they can name something to fetch or import
+_NEVER_SAVED = ("pretrained", "tokenizer", "optim", "distill_from")  # they can name something to fetch or import
 
 
 def subclass_name(cls: type) -> str | None:

@@ -32,6 +32,7 @@ class SpanCorruptionModule(TaskModule):
         optim: Config | None = None,
         max_length: int | None = None,
         activation_checkpointing: bool = False,
+        compile_layers: bool = False,
         layout: Config | None = None,
     ) -> None:
         super().__init__(locals())

@@ -4,9 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import LambdaCallback
 
+from lit_s2s import hardware
 from lit_s2s.cluster import launched_as
+from lit_s2s.data.batching import InInputOrder
 from lit_s2s.distributed import all_gather_objects
+from lit_s2s.nn.prepacked import prepack
 from lit_s2s.tasks.base import TaskModule
 from lit_s2s.training.data.datamodule import TextDataModule
 from lit_s2s.training.trainer import build_trainer, supervising
@@ -14,7 +18,11 @@ from lit_s2s.training.trainer import build_trainer, supervising
 Write = Callable[[list[dict[str, Any]]], object]
 
 
-class InInputOrder(Callback):
+class SortedData(TextDataModule):
+    sorted_splits = ("test", "predict")
+
+
+class WriteOnFirstRank(Callback):
     """Hands predictions to ``write`` on the first rank as they are made. Ranks take batches in turn."""
 
     def __init__(self, write: Write) -> None:
@@ -28,23 +36,32 @@ class InInputOrder(Callback):
             self.write(rows)
 
 
-def predict(task: TaskModule, data: TextDataModule, write: Write, **hardware: Any) -> None:
-    trainer = _trainer(task, [InInputOrder(write)], hardware)
-    if data.streams["predict"].sizes:
+def predict(task: TaskModule, data: TextDataModule, write: Write, **given: Any) -> None:
+    batches = data.streams["predict"]
+    trainer = _trainer(task, [WriteOnFirstRank(InInputOrder(batches.indices(), write))], given)
+    if batches.lengths:
         with supervising(trainer):
             trainer.predict(task, data, return_predictions=False)
 
 
-def evaluate(task: TaskModule, data: TextDataModule, **hardware: Any) -> dict[str, Any]:
+def evaluate(task: TaskModule, data: TextDataModule, **given: Any) -> dict[str, Any]:
     """The scores, with notes on how they were counted."""
-    trainer = _trainer(task, [], hardware)
+    trainer = _trainer(task, [], given)
     with supervising(trainer):
         trainer.test(task, data, verbose=False)
     return task.scores | task.evaluation.notes
 
 
-def _trainer(task: TaskModule, callbacks: list[Callback], hardware: dict[str, Any]) -> Trainer:
-    if launched_as() and hardware["devices"] == 1:  # the default, so the launcher decides
-        hardware["devices"] = "auto"
-    own = {"logger": False, "enable_checkpointing": False, "callbacks": callbacks}
-    return build_trainer(task, hardware | own, training=False)
+def _trainer(task: TaskModule, callbacks: list[Callback], given: dict[str, Any]) -> Trainer:
+    if launched_as() and given["devices"] == 1:  # the default, so the launcher decides
+        given["devices"] = "auto"
+    if is_int8 := given["precision"] == "int8":
+        is_int8 = hardware.runs_int8(hardware.this_machine(), given["accelerator"])
+        given |= {"accelerator": "cpu", "precision": "32-true"}
+
+    def prepare_weights(trainer: Trainer, _: LightningModule) -> None:
+        prepack(task.network, "int8" if is_int8 else trainer.precision)
+
+    preparing = LambdaCallback(on_test_start=prepare_weights, on_predict_start=prepare_weights)
+    own = {"logger": False, "enable_checkpointing": False, "callbacks": [preparing, *callbacks]}
+    return build_trainer(task, given | own, training=False)

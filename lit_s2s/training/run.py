@@ -18,12 +18,13 @@ from lit_s2s.schema import CheckpointSettings, Config
 from lit_s2s.storage.atomic import write_text
 from lit_s2s.storage.pretrained import read_checkpoint
 from lit_s2s.tasks.base import TaskModule
-from lit_s2s.training import resuming
+from lit_s2s.training import distilling, resuming
 from lit_s2s.training.callbacks import RunCallbacks
 from lit_s2s.training.callbacks.best import monitored_metric
 from lit_s2s.training.callbacks.checkpoints import LAST, is_finished
 from lit_s2s.training.callbacks.steps import CountInSteps
 from lit_s2s.training.data.datamodule import TextDataModule
+from lit_s2s.training.data.splits import Split
 from lit_s2s.training.loggers import build_logger, check_logger
 from lit_s2s.training.report import write_report
 from lit_s2s.training.trainer import build_trainer, supervising
@@ -31,7 +32,7 @@ from lit_s2s.validation import build, check_range, flatten
 
 
 class Run:
-    """Making one checks everything and writes nothing; ``fit`` then starts the other ranks and trains.
+    """Making one checks everything and writes only logs; ``fit`` then starts the other ranks and trains.
 
     ``config`` has the keys of ``RunSettings``, and ``config_text`` is the same as the front end would read it again.
     """
@@ -49,6 +50,7 @@ class Run:
         self.task, self.data, self.config, self.config_text = task, data, config, config_text
         self.folder = Path(str(config["output_dir"])).expanduser()
         self.report: Path | None = None  # once it is written
+        self.comparison: dict[str, tuple[float, ...]] = {}  # a teacher's figures and its student's
         self.last = self.folder / "checkpoints" / LAST
         self.saved = read_checkpoint(self.last) if config["resume"] and self.last.exists() else {}
         if not self.saved and (self.folder / "model").exists():
@@ -93,6 +95,9 @@ class Run:
     def _prepare(self, settings: CheckpointSettings) -> None:
         task, data, trainer = self.task, self.data, self.trainer
         seed_everything(self.config["seed"], verbose=False)
+        if texts := self.config.get("distill", {}).get("data"):
+            path = self.folder / "logs" / "teacher_labels.jsonl"
+            data.extra_train = distilling.teacher_labels(task, texts, trainer, path, resuming=bool(self.saved))
         splits = ["train", "val"] if data.sources["test"] is None else ["train", "val", "test"]
         notices, processor = data.prepare(task, splits), task.processor
         if self.saved:
@@ -101,10 +106,12 @@ class Run:
             notices = data.prepare(task, splits)
         monitored_metric(task, settings)  # the data may have decided which metrics there are
         task.check_loadable()
+        if task.distill_from:
+            task.objective()  # refuses a teacher that does not fit, before other ranks start
         if task.optim.optimizer or task.optim.scheduler:  # a fault in their arguments is reported once, and early
             build_scheduler(build_optimizer(task, task.network, task.optim, fused=False), task.optim, 1000)
         sizes = {name: len(split.examples(0)) for name, split in data.splits.items()}
-        sizes |= {name: sum(stream.sizes) for name, stream in data.streams.items()}
+        sizes |= {name: len(stream.lengths) for name, stream in data.streams.items()}
         unit = "records" if data.splits["train"].examples(0)[0].record else "blocks"
         layout = cast(Layout, task.settings.layout or {})
         read_as = f" Read as {describe(layout)}." if "format" in layout else ""
@@ -130,7 +137,7 @@ class Run:
 
     def fit(self) -> dict[str, Evaluation]:
         """The best model's results, by split."""
-        trainer, results = self.trainer, {}
+        trainer, results, val = self.trainer, {}, self.data.splits["val"]
         with supervising(trainer):
             try:
                 self._train()
@@ -149,7 +156,21 @@ class Run:
                 flat = dict(sorted(flat.items(), key=lambda item: item[0] != f"val/{self.best.monitor}"))
                 write_text(self.folder / "metrics.json", json.dumps(flat, ensure_ascii=False, indent=2) + "\n")
             self._report(results)
+            if self.task.distill_from:
+                self._compare_with_teacher(results, val)
         return results
+
+    def _compare_with_teacher(self, results: dict[str, Evaluation], val: Split) -> None:
+        task, metric = self.task, self.best.monitor
+        theirs = distilling.teacher_scores(task, self.trainer, self.data, val)
+        if self.trainer.is_global_zero:
+            self.comparison = {
+                f"{split} {metric}": (theirs[split][metric], x.scores[metric]) for split, x in results.items()
+            }
+            models = task.distill_from, self.folder / "model"
+            self.comparison["records/s"] = tuple(
+                distilling.records_per_second(x, task, self.trainer, val) for x in models
+            )
 
     def best_model(self) -> TaskModule:
         return self.best.load(self.task)

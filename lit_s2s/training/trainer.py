@@ -110,6 +110,11 @@ def supervising(trainer: Any) -> Iterator[None]:
                 f"Rank {trainer.global_rank} has lost another rank. If that one gave no reason, it was killed, "
                 "perhaps for lack of memory. A run continues from its last checkpoint with resume=true."
             ) from None
+        if type(error).__name__ in ("BackendCompilerFailed", "InductorError"):
+            raise InputError(
+                f"torch.compile has failed ({str(error).splitlines()[0]}). It needs a C++ compiler, and on a GPU "
+                "Triton. Install that, or leave `model.compile_layers` out."
+            ) from None
         if str(error).startswith("Early stopping conditioned on metric"):
             raise InputError(str(error)) from None
         raise

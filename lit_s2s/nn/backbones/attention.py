@@ -62,9 +62,11 @@ class PackedAttention:
         self.blocks = [DenseAttention(block, config, training) for block in packed.blocks]
 
     def __call__(self, layer: int, qkv: Tensor) -> Tensor:
-        parts = qkv.index_select(0, self.packed.to_blocks).split([block.shape.numel() for block in self.blocks])
+        packed = self.packed
+        rows = qkv if packed.is_in_blocks else qkv.index_select(0, packed.to_blocks)
+        parts = rows.split([block.shape.numel() for block in self.blocks])
         context = torch.cat([block(layer, part) for block, part in zip(self.blocks, parts, strict=True)])
-        return context.index_select(0, self.packed.from_blocks)
+        return context if packed.is_in_blocks else context.index_select(0, packed.from_blocks)
 
 
 def relative_positions(distances: Tensor, config: EncoderConfig) -> RelativePositions | None:

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from functools import partial
-from typing import Any, NamedTuple
+from functools import cache, partial
+from typing import Any, NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
@@ -65,7 +65,7 @@ class Embeddings(nn.Module):
 class Layer(nn.Module):
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
-        self.config = config
+        self.config, self.compiles = config, False
         self.qkv = Linear(config.hidden_size, 3 * config.hidden_size)
         self.mix = Linear(config.hidden_size, config.hidden_size)
         self.attention_norm = nn.LayerNorm(config.hidden_size, config.layer_norm_eps)
@@ -77,9 +77,20 @@ class Layer(nn.Module):
         context = attend(self.qkv(x).unflatten(1, (3, self.config.num_attention_heads, -1)))  # [tokens, hidden]
         if output_positions is not None:  # tokens do not interact after attention, so the others are dropped
             x, context = x.index_select(0, output_positions), context.index_select(0, output_positions)
+        return (_compiled_after_attention() if self.compiles and self.training else Layer.after_attention)(
+            self, x, context
+        )
+
+    def after_attention(self, x: Tensor, context: Tensor) -> Tensor:
         rate = self.config.hidden_dropout_prob if self.training else 0.0
         x = self.attention_norm(add_dropout(x, self.mix(context), rate))
         return self.output_norm(add_dropout(x, self.down(ACTIVATIONS[self.config.hidden_act](self.up(x))), rate))
+
+
+@cache
+def _compiled_after_attention() -> Callable[[Layer, Tensor, Tensor], Tensor]:
+    """One graph serves all layers and token counts. Attention is left out, as its blocks change with each batch."""
+    return torch.compile(Layer.after_attention, dynamic=True)
 
 
 class Encoder(nn.Module, Backbone):
@@ -120,10 +131,14 @@ class Encoder(nn.Module, Backbone):
         return EncoderOutput(padded[-1], padded if output_hidden_states else None)
 
     def pack(self, inputs: Sequence[Tokens], *, single_forward: bool = False) -> Packed:
-        return pack(inputs)
+        return pack(inputs, self.blocking)
 
     def checkpoint_activations(self) -> None:
         self.checkpoints_activations = True
+
+    def compile_layers(self) -> None:
+        for layer in self.layers:
+            cast(Layer, layer).compiles = True
 
     def encode(self, packed: Packed) -> Tensor:
         attention = PackedAttention(packed, self.config, self.training)

@@ -60,7 +60,7 @@ class TransformersModel(nn.Module, Backbone):
         self.layers = list(_layers(self.model))
 
     def pack(self, inputs: Sequence[Tokens], *, single_forward: bool = False) -> Packed:
-        return pack(inputs, one_block=single_forward)
+        return pack(inputs, "one block" if single_forward else self.blocking)
 
     def checkpoint_activations(self) -> None:
         if not self.model.supports_gradient_checkpointing:

@@ -1,6 +1,6 @@
 """Decoding one token at a time with a transformers model and its own cache."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -16,8 +16,10 @@ from lit_s2s.processing.base import Tokens
 class GeneratorDecoder:
     """Implements ``lit_s2s.decoding.search.Decoder``. Beams are rows here: ``[sources x beams, ...]``."""
 
-    def __init__(self, model: Generator, prompts: Sequence[Tokens], banned: Tensor) -> None:
-        self.model, self.banned, self.beams = model, banned, 1
+    def __init__(
+        self, model: Generator, head: Callable[[Tensor], Tensor], prompts: Sequence[Tokens], banned: Tensor
+    ) -> None:
+        self.model, self.head, self.banned, self.beams = model, head, banned, 1
         self.cache: Any = None
         self.memory: Tensor | None = None  # the encoder's output
 
@@ -51,6 +53,7 @@ class GeneratorDecoder:
             getattr(self.cache, "self_attention_cache", self.cache).reorder_cache(rows)
 
     def select_sources(self, rows: Tensor) -> None:
+        rows = rows.to(self.banned.device)
         self._select((rows[:, None] * self.beams + torch.arange(self.beams, device=rows.device)).flatten())
         self.banned = self.banned[rows]
 
@@ -71,5 +74,5 @@ class GeneratorDecoder:
                 inputs["position_ids"] = (self.mask.cumsum(1) - 1).clamp(min=0)[:, -fresh.shape[1] :]
         features, output = self.model.features(**inputs)
         self.cache = output.get(self.model.cache_argument)
-        logits = self.model.output_layer().logits(features[:, -1]).float().unflatten(0, (len(self.banned), -1))
+        logits = self.head(features[:, -1]).float().unflatten(0, (len(self.banned), -1))
         return logits.masked_fill_(self.banned[:, None], -torch.inf)

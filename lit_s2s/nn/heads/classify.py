@@ -12,6 +12,7 @@ from lit_s2s.nn.backbones.encoder import Activation, initialize
 from lit_s2s.nn.divergence import sigmoid_divergence, softmax_divergence
 from lit_s2s.nn.network import Backbone, Batch, ExportHead, Head
 from lit_s2s.processing.base import Example
+from lit_s2s.processing.findings import classes
 from lit_s2s.processing.spec import ModelSpec
 from lit_s2s.schema import ClassifySettings
 
@@ -60,10 +61,7 @@ class ClassifyHead(nn.Sequential, Head):
 
     def decode(self, scores: Tensor, batch: Batch) -> list[dict[int, float]]:
         """For each record, the predicted class ids with their probabilities; or 0 with the value."""
-        if self.kind == "multi_label":
-            return [{label: p for label, p in enumerate(row) if p > 0.5} for row in scores.sigmoid().tolist()]
-        values, labels = (scores.softmax(1) if self.kind == "single_label" else scores).max(1)
-        return [{label: value} for label, value in zip(labels.tolist(), values.tolist(), strict=True)]
+        return [classes(self.kind, row) for row in scores.numpy(force=True)]
 
     def logits(self, scores: Tensor, batch: Batch) -> Tensor:
         return scores

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from lit_s2s.nn.divergence import sigmoid_divergence
-from lit_s2s.nn.heads.pointer import GlobalPointer, SpanTargets, concatenated, likeliest_spans
+from lit_s2s.nn.heads.pointer import GlobalPointer, SpanTargets, concatenated
 from lit_s2s.nn.network import Backbone, Batch, Head
 from lit_s2s.processing.base import Example
+from lit_s2s.processing.findings import gplinker_links
 from lit_s2s.processing.relation import MAX_DISTANCE, OBJECT, SUBJECT, Link
 from lit_s2s.processing.spans import MIN_SPAN_WIDTH, Span
 from lit_s2s.processing.spec import ModelSpec
@@ -50,20 +51,8 @@ class GPLinkerHead(nn.Module, Head):
         return batch.output_index.pad(scores[-1])
 
     def decode(self, scores: Sequence[Tensor], batch: Batch) -> list[list[Link]]:
-        lengths = [len(example.units) for example in batch.examples]
-        return [self._links(*document) for document in zip(*(x.split(lengths) for x in scores), strict=True)]
-
-    def _links(self, mentions: Tensor, ends: Tensor, starts: Tensor) -> list[Link]:
-        subjects, objects = (likeliest_spans(mentions[..., role], 0)[0] for role in (SUBJECT, OBJECT))
-        nearer = subjects[:, None].minimum(objects)  # [subjects, objects, 2]
-        apart = (subjects[:, None] - objects).abs()
-        in_reach, apart = (apart < self.starts.width).all(2), apart.clamp(max=self.starts.width - 1)
-        s, o = (in_reach & (ends[nearer[..., 1], apart[..., 1], 0] > 0)).nonzero().T
-        both_ways = starts[nearer[s, o, 0], apart[s, o, 0]].unflatten(1, (-1, 2))  # [pairs, predicates, direction]
-        backwards = (subjects[s, 0] > objects[o, 0])[:, None]
-        pair, predicate = (both_ways[..., 1].where(backwards, both_ways[..., 0]) > 0).nonzero().T
-        rows = zip(subjects[s[pair]].tolist(), predicate.tolist(), objects[o[pair]].tolist(), strict=True)
-        return [(range(a, b + 1), number, range(c, d + 1)) for (a, b), number, (c, d) in rows]
+        mentions, ends, starts = scores
+        return list(map(gplinker_links, *map(batch.split_on_host, (mentions, ends > 0, starts > 0))))
 
 
 def _spans(links: Sequence[Link]) -> tuple[list[Span], list[Span], list[Span]]:

@@ -13,7 +13,7 @@ from lit_s2s.nn.backbones.hf_decoder import GeneratorDecoder
 from lit_s2s.nn.backbones.unilm_decoder import UniLMDecoder
 from lit_s2s.nn.lm_loss import OutputLayer
 from lit_s2s.nn.network import Batch, Head, ParamGroup
-from lit_s2s.nn.packing import concatenate, pack
+from lit_s2s.nn.packing import concatenate
 from lit_s2s.processing.base import Example, Tokens
 from lit_s2s.processing.spec import ModelSpec
 from lit_s2s.schema import OptimSettings
@@ -31,6 +31,7 @@ class LanguageHead(nn.Module, Head):
     def __init__(self, spec: ModelSpec[Any], backbone: Any) -> None:
         super().__init__()
         vars(self)["backbone"] = backbone  # not as a submodule, or a tied tensor would be saved under two names
+        self.prepacked_output: nn.Module | None = None
         self.label_smoothing = getattr(spec.settings, "label_smoothing", 0.0)
         self._special_ids = [*spec.tokenizer.reserved_ids(), *range(len(spec.tokenizer), len(backbone.word_embeddings))]
 
@@ -38,8 +39,12 @@ class LanguageHead(nn.Module, Head):
     def output_layer(self) -> OutputLayer: ...
 
     @abstractmethod
-    def decoder(self, prompts: Sequence[Tokens], banned: Tensor) -> Any:
+    def decoder(self, prompts: Sequence[Tokens], banned: Tensor, max_length: int) -> Any:
         """A ``Decoder`` for the search. ``banned`` is ``[prompts, vocabulary]``."""
+
+    def vocabulary_logits(self, features: Tensor) -> Tensor:
+        layer = self.output_layer()
+        return layer.transform(self.prepacked_output(features)) if self.prepacked_output else layer.logits(features)
 
     def special_token_mask(self) -> Tensor:
         """``[vocabulary]``: special tokens, sentinels, and rows that the tokenizer has no token for."""
@@ -57,8 +62,11 @@ class LanguageHead(nn.Module, Head):
     def divergence(self, first: Tensor, second: Tensor, batch: Batch) -> Tensor:
         return self.output_layer().divergence(first, second)
 
+    def divergence_from(self, teacher: Any, scores: Tensor, teacher_scores: Tensor, batch: Batch) -> Tensor:
+        return self.output_layer().divergence(scores, teacher_scores, teacher.output_layer())
+
     def decode(self, scores: Tensor, batch: Batch) -> list[list[int]]:
-        best = self.output_layer().logits(scores).masked_fill(self.special_token_mask(), -torch.inf).argmax(1)
+        best = self.vocabulary_logits(scores).masked_fill(self.special_token_mask(), -torch.inf).argmax(1)
         return [row.tolist() for row in best.cpu().split(batch.output_index.mask.sum(1).tolist())]
 
     def logits(self, scores: Tensor, batch: Batch) -> Tensor:
@@ -90,9 +98,11 @@ class BertLmHead(LanguageHead):
     def output_layer(self) -> OutputLayer:
         return OutputLayer(self.backbone.word_embeddings if self.words is None else self.words.weight, self.bias)
 
-    def decoder(self, prompts: Sequence[Tokens], banned: Tensor) -> UniLMDecoder:
-        sources = pack(prompts).to(banned.device)
-        return UniLMDecoder(self.backbone, lambda hidden: self.output_layer().logits(self(hidden)), sources, banned)
+    def decoder(self, prompts: Sequence[Tokens], banned: Tensor, max_length: int) -> UniLMDecoder:
+        def logits(hidden: Tensor) -> Tensor:
+            return self.vocabulary_logits(self(hidden))
+
+        return UniLMDecoder(self.backbone, logits, self.backbone.pack(prompts).to(banned.device), banned, max_length)
 
 
 class GeneratorHead(LanguageHead):
@@ -106,5 +116,5 @@ class GeneratorHead(LanguageHead):
     def output_layer(self) -> OutputLayer:
         return self.backbone.output_layer()
 
-    def decoder(self, prompts: Sequence[Tokens], banned: Tensor) -> GeneratorDecoder:
-        return GeneratorDecoder(self.backbone, prompts, banned)
+    def decoder(self, prompts: Sequence[Tokens], banned: Tensor, max_length: int) -> GeneratorDecoder:
+        return GeneratorDecoder(self.backbone, self.vocabulary_logits, prompts, banned)

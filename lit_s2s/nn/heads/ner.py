@@ -8,12 +8,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lit_s2s.data.tags import Entity, Tag, find_runs, read_tag_names
+from lit_s2s import hardware
+from lit_s2s.data.tags import Tag, read_tag_names
 from lit_s2s.nn.backbones.encoder import Activation, initialize
 from lit_s2s.nn.crf import CRF
 from lit_s2s.nn.divergence import sigmoid_divergence
 from lit_s2s.nn.heads.pointer import GlobalPointer, SpanTargets, concatenated
 from lit_s2s.nn.network import Backbone, Batch, ExportHead, Head, ParamGroup
+from lit_s2s.processing import findings
 from lit_s2s.processing.base import Example
 from lit_s2s.processing.spans import MIN_SPAN_WIDTH, Span
 from lit_s2s.processing.spec import ModelSpec
@@ -51,9 +53,10 @@ class TagHead(nn.Module, Head):
         return SpanTargets.of(examples, torch.from_numpy(self.to_tags(spans, sum(len(e.units) for e in examples))))
 
     def loss(self, scores: Tensor, batch: Batch) -> Tensor:
-        tags, groups = batch.targets.gold, batch.targets.groups
+        tags = batch.targets.gold
         if not self.trains_crf:
             return F.cross_entropy(scores, tags, reduction="sum")
+        groups = [batch.output_index] if hardware.is_bound_by_launches(scores.device.type) else batch.targets.groups
         return torch.cat([self.crf(group.pad(scores), group.pad(tags), group.mask) for group in groups]).sum()
 
     def decode(self, scores: Tensor, batch: Batch) -> list[list[Span]]:
@@ -83,15 +86,7 @@ class TagHead(nn.Module, Head):
 
     def to_spans(self, path: list[int], marginals: np.ndarray, next_tag_probs: np.ndarray) -> Iterator[Span]:
         """The entities along one document's path. The two arrays are its ``Posterior``."""
-        for start, tag in enumerate(path):
-            if tag > 0 and tag % 2:
-                end = start + 1
-                while end < len(path) and path[end] == tag + 1:
-                    end += 1
-                # The probability that it starts here, continues for exactly this long, and then stops.
-                continues = next_tag_probs[start:end, tag + 1]
-                score = marginals[start, tag] * continues[:-1].prod() * (1 - continues[-1])
-                yield Span(start, end, tag // 2, float(score))
+        return findings.bio_spans(path, marginals, next_tag_probs)
 
 
 class ImportedTagHead(TagHead):
@@ -128,20 +123,8 @@ class ImportedTagHead(TagHead):
         return tags
 
     def to_spans(self, path: list[int], marginals: np.ndarray, next_tag_probs: np.ndarray) -> Iterator[Span]:
-        for start, end, label in self._entities([self.tags[tag] for tag in path if tag >= 0]):
-            score = (
-                marginals[start, path[start]] * next_tag_probs[np.arange(start, end - 1), path[start + 1 : end]].prod()
-            )
-            yield Span(start, end, self.settings.labels.index(label), float(score))
-
-    def _entities(self, tags: list[Tag]) -> list[Entity]:
-        """An I- that follows no B- starts an entity in transformers' pipeline. The other two tools ignore it."""
-        if not self.tags_cls_and_sep:
-            return [run.entity for run in find_runs(tags)]
-        kept = (
-            run.entity for run in find_runs(tags[1:-1]) if run.opened or Tag("B", run.entity.label) not in self.tags
-        )
-        return [Entity(start + 1, end + 1, label) for start, end, label in kept]
+        tags, labels = self.tags, self.settings.labels
+        return findings.imported_spans(tags, labels, self.tags_cls_and_sep, path, marginals, next_tag_probs)
 
 
 class PointerHead(GlobalPointer, Head):
@@ -161,9 +144,4 @@ class PointerHead(GlobalPointer, Head):
         return sigmoid_divergence(first, second)
 
     def decode(self, scores: Tensor, batch: Batch) -> list[list[Span]]:
-        padded = batch.output_index.pad(scores)
-        found: list[list[Span]] = [[] for _ in padded]
-        hits = zip((padded > 0).nonzero().tolist(), padded[padded > 0].sigmoid().tolist(), strict=True)
-        for (document, start, width, label), score in hits:
-            found[document].append(Span(start, start + width + 1, label, score))
-        return found
+        return list(map(findings.pointer_spans, batch.split_on_host(scores)))

@@ -20,7 +20,6 @@ from lit_s2s.processing.base import Example
 from lit_s2s.processing.spans import Span
 
 _MASKED = -1e9
-_MAX_SPANS = 128  # in a window's length of text; only an untrained model finds more
 
 
 @dataclass
@@ -46,16 +45,6 @@ def concatenated(examples: Sequence[Example], spans: Sequence[Sequence[Span] | N
     """Each example's spans, as positions in the whole batch."""
     offsets = accumulate((len(example.units) for example in examples), initial=0)
     return [Span(s.start + n, s.end + n, s.label) for own, n in zip(spans, offsets, strict=False) for s in own or ()]
-
-
-def likeliest_spans(scores: Tensor, threshold: float) -> tuple[Tensor, Tensor]:
-    """Of one document's ``[tokens, width]`` scores: the spans above the threshold, as ``[spans, 2]`` first and last
-    tokens in order; and their scores.
-    """
-    flat, width = scores.flatten(), scores.shape[1]
-    values, places = flat.topk(min(_MAX_SPANS * (1 + len(scores) // 512), len(flat)))
-    places = places[values > threshold].sort().values
-    return torch.stack([places // width, places // width + places % width], 1), flat[places]
 
 
 class GlobalPointer(nn.Module):
@@ -85,9 +74,8 @@ class GlobalPointer(nn.Module):
         positions, remaining = batch.output_index.places(len(hidden))
         query, key = (rotate(x, *sinusoids(positions, self.size)) for x in features.chunk(2, 1))
         as_start, as_end = (self.types(features.to(hidden.dtype)).to(features.dtype) / 2).chunk(2, 1)
-        shared = (query[:, None] @ self._sliding_windows(key)).mT.to(features.dtype) / math.sqrt(
-            self.size
-        )  # [tokens, width, 1]
+        products = (query[:, None] @ self._sliding_windows(key)).mT  # [tokens, width, 1]
+        shared = products.to(features.dtype) / math.sqrt(self.size)
         past_the_end = torch.arange(self.width, device=hidden.device) >= remaining[:, None]
         return (shared.masked_fill(past_the_end[..., None], _MASKED) + as_start[:, None]).add_(
             self._sliding_windows(as_end).mT

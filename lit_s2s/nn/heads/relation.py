@@ -12,10 +12,11 @@ from torch import Tensor, nn
 from lit_s2s.nn.backbones.encoder import initialize
 from lit_s2s.nn.divergence import sigmoid_divergence
 from lit_s2s.nn.heads.gplinker import GPLinkerHead
-from lit_s2s.nn.heads.pointer import GlobalPointer, GoldSpans, likeliest_spans
+from lit_s2s.nn.heads.pointer import GlobalPointer, GoldSpans
 from lit_s2s.nn.network import Backbone, Batch, Head
 from lit_s2s.nn.packing import Movable
 from lit_s2s.processing.base import Example
+from lit_s2s.processing.findings import pair_links
 from lit_s2s.processing.relation import MAX_DISTANCE, OBJECT, SUBJECT, THRESHOLD, Link
 from lit_s2s.processing.spans import MIN_SPAN_WIDTH, Span
 from lit_s2s.processing.spec import ModelSpec
@@ -23,7 +24,6 @@ from lit_s2s.schema import RelationSettings
 
 _SIZE = 256  # of a pair's vector
 _DISTANCES = 12  # buckets in each direction; each is twice as wide as the one before
-_PAIRS_AT_ONCE = 8192
 
 
 def build_head(spec: ModelSpec[RelationSettings], backbone: Backbone) -> Head:
@@ -70,7 +70,8 @@ class PairHead(nn.Module, Head):
         subject, obj = features.flatten(0, 1).index_select(0, rows.flatten()).view(-1, 2, 2, _SIZE).sum(2).unbind(1)
         offset = pairs[:, 2] - pairs[:, 0]
         bucket = (offset.abs() + 1.5).log2().long().clamp(max=_DISTANCES - 1) + _DISTANCES * (offset < 0)
-        logits = self.predicates(torch.cat([F.gelu(subject + obj + self.distances(bucket)), subject * obj], 1))
+        mixed = F.gelu(subject + obj + self.distances(bucket), approximate="tanh")
+        logits = self.predicates(torch.cat([mixed, subject * obj], 1))
         return logits.to(torch.promote_types(logits.dtype, torch.float32))
 
     def targets(self, examples: Sequence[Example]) -> PairTargets:
@@ -109,24 +110,14 @@ class PairHead(nn.Module, Head):
         return batch.output_index.pad(scores.mentions)
 
     def decode(self, scores: PairScores, batch: Batch) -> list[list[Link]]:
-        lengths = [len(example.units) for example in batch.examples]
-        return [self._links(*document) for document in zip(*(x.split(lengths) for x in scores), strict=True)]
+        features = scores.features.split([len(example.units) for example in batch.examples])
+        return list(map(self._links, batch.split_on_host(scores.mentions), features))
 
-    def _links(self, mentions: Tensor, features: Tensor) -> list[Link]:
-        (subjects, of_subjects), (objects, of_objects) = (
-            likeliest_spans(mentions[..., role].sigmoid(), self.threshold) for role in (SUBJECT, OBJECT)
-        )
-        of_both = of_subjects[:, None] * of_objects
-        in_reach = ((subjects[:, None] - objects).abs() <= self.max_distance).all(2)
-        links: list[Link] = []
-        for candidates in (in_reach & (of_both > self.threshold)).nonzero().split(_PAIRS_AT_ONCE):
-            s, o = candidates.T
-            pairs = torch.cat([subjects[s], objects[o]], 1)
-            of_triples = of_both[s, o, None] * self.pair_logits(features, pairs).sigmoid()
-            rows, predicates = (of_triples > self.threshold).nonzero().T
-            found = zip(pairs[rows].tolist(), predicates.tolist(), strict=True)
-            links += [(range(a, b + 1), predicate, range(c, d + 1)) for (a, b, c, d), predicate in found]
-        return links
+    def _links(self, mentions: np.ndarray, features: Tensor) -> list[Link]:
+        def pair_logits(pairs: np.ndarray) -> np.ndarray:
+            return self.pair_logits(features, torch.from_numpy(pairs).to(features.device)).numpy(force=True)
+
+        return pair_links(mentions, pair_logits, self.threshold, self.max_distance)
 
 
 def _ends(span: range, offset: int) -> tuple[int, int]:

@@ -34,7 +34,10 @@ class TextDataModule(LightningDataModule):
         document: What one document of plain text is.
         seed: Decides the held-out records, the order of training, its masks and its dropout. By default, the seed
             that ``seed_everything`` was given, or 0.
+        extra_train: More training records, of which none is held out, such as those that a teacher has labelled.
     """
+
+    sorted_splits: tuple[str, ...] = ("test",)  # ``trainer.predict`` returns its batches in the order of the input
 
     def __init__(
         self,
@@ -53,11 +56,13 @@ class TextDataModule(LightningDataModule):
         encoding: str | None = None,
         fields: dict[str, str | int] | None = None,
         seed: int | None = None,
+        extra_train: Sequence[dict[str, Any]] = (),
     ) -> None:
         super().__init__()
         DataSettings(batch_size=batch_size, eval_batch_size=eval_batch_size, val_size=val_size)  # checks their ranges
         self.batch_size, self.eval_batch_size, self.val_size = batch_size, eval_batch_size, val_size
         self.sources = {"train": train, "val": val, "test": test, "predict": predict}
+        self.extra_train = extra_train
         self.reading: dict[str, Any] = {"format": format, "encoding": encoding, "fields": fields}
         self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0)) if seed is None else seed
         # The task keeps these, so that they are saved with the model.
@@ -103,9 +108,13 @@ class TextDataModule(LightningDataModule):
             records["val"] = reader.read(sources["val"])
         elif "val" in sources:
             records["train"], records["val"] = hold_out(records["train"], self.val_size, self.seed)
+        if "train" in sources and self.extra_train:
+            extra = Reader(reader.record_type).for_model(task.settings).parse(self.extra_train, labelled=True)
+            records["train"] = [*records["train"], *extra]
         for name in ("test", "predict"):
             if name in sources:
-                self.streams[name] = RecordBatches(sources[name], reader, self.eval_batch_size, labelled=name == "test")
+                options = {"labelled": name == "test", "by_length": name in self.sorted_splits}
+                self.streams[name] = RecordBatches(sources[name], reader, self.eval_batch_size, **options)
         task.fit_to_data(records.get("train"), **for_task)
         task.configure_model()  # a subclass may add to it
         return {name: record_split(task.processor, split, reader.notices) for name, split in records.items()}

@@ -1,0 +1,87 @@
+"""Runs an ONNX export in onnxruntime, without torch."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
+from zipfile import BadZipFile
+
+import numpy as np
+
+from lit_s2s.data.batching import batch_slices
+from lit_s2s.errors import InputError, is_out_of_memory
+from lit_s2s.inference.onnx_heads import build_head
+from lit_s2s.processing.base import Example, Prediction, Processor, Tokens
+from lit_s2s.processing.sections import Rows, find_in_sections, needs_sections
+from lit_s2s.storage.exported import GRAPH, HEAD_WEIGHTS, ExportedModel
+
+_BATCH_TOKENS = 1024
+
+
+class OnnxEngine:
+    """Implements ``Engine``."""
+
+    device = "cpu"
+
+    def __init__(self, model: ExportedModel, device: str, precision: str) -> None:
+        if device not in ("auto", "cpu"):
+            raise InputError("an ONNX export runs on the CPU. For a GPU, name the model itself.", model.folder)
+        if precision not in ("auto", "32", "32-true", model.precision):
+            remedy = "Export it again with --int8." if precision == "int8" else "Leave `trainer.precision` out."
+            raise InputError(f"an export runs in the precision that it has, {model.precision}. {remedy}", model.folder)
+        self.processor, self.precision = model.processor_type(model.spec), model.precision
+        self.session = _session(model)
+        self.inputs = [x.name for x in self.session.get_inputs()]
+        self.output = self.session.get_outputs()[-1].name
+        try:
+            with np.load(model.folder / HEAD_WEIGHTS) as weights:
+                self.decode = build_head(self.processor, dict(weights))
+        except (OSError, ValueError, EOFError, BadZipFile) as error:
+            raise InputError(f"it cannot be read ({error}). Copy it again.", model.folder / HEAD_WEIGHTS) from None
+
+    def predict(
+        self, examples: Sequence[Example], processor: Processor[Any], logits_processors: Sequence[Callable[..., Any]]
+    ) -> list[Prediction]:
+        if logits_processors:
+            raise InputError(f"A {processor.spec.task} model generates no text. Leave out logits_processors.")
+        windows = self._run([tokens for example in examples for tokens in example.inputs])
+        if needs_sections(processor, examples):
+            outputs = find_in_sections(processor, examples, Rows(windows, np.concatenate), lambda x, _: self.decode(x))
+        else:
+            outputs = [self.decode(np.concatenate([next(windows) for _ in example.inputs])) for example in examples]
+        return processor.predictions(examples, outputs)
+
+    def embed(self, texts: Sequence[str], pooling: str | None, batch_size: int) -> NoReturn:
+        raise InputError("An ONNX export gives predictions, not vectors. Name the model that it was made from.")
+
+    def _run(self, sequences: Sequence[Tokens]) -> Iterator[np.ndarray]:
+        """Each sequence's logits or hidden states at its output positions."""
+        # onnxruntime's int8 takes one scale from a whole tensor. With several sequences, each would affect the others.
+        size = 1 if self.precision == "int8" else len(sequences)
+        for part in batch_slices((len(tokens.ids) for tokens in sequences), size, _BATCH_TOKENS):
+            batch = sequences[part]
+            ids, mask, segments = np.zeros((3, len(batch), max(len(tokens.ids) for tokens in batch)), dtype=np.int64)
+            for row, tokens in enumerate(batch):
+                length = len(tokens.ids)
+                ids[row, :length], mask[row, :length] = tokens.ids, 1
+                segments[row, tokens.segment_start or length : length] = 1
+            inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": segments}
+            (outputs,) = self.session.run([self.output], {name: inputs[name] for name in self.inputs})
+            for tokens, output in zip(batch, outputs, strict=True):
+                yield output[None] if output.ndim == 1 else output[list(tokens.output_positions)]
+
+
+def _session(model: ExportedModel) -> Any:
+    try:
+        import onnxruntime
+    except ImportError:
+        raise InputError(f"onnxruntime is not installed. Run: pip install -r {model.folder}/requirements.txt") from None
+    options, threads = onnxruntime.SessionOptions(), os.environ.get("OMP_NUM_THREADS", "")
+    options.intra_op_num_threads = int(threads) if threads.isdecimal() else 0  # as torch would; 0 is all cores
+    options.log_severity_level = 4  # its errors are raised too
+    try:
+        return onnxruntime.InferenceSession(model.folder / GRAPH, options, ["CPUExecutionProvider"])
+    except Exception as error:  # its errors have no common base
+        if is_out_of_memory(error):
+            raise
+        cause = " ".join(str(error).split())[-200:]
+        raise InputError(f"onnxruntime cannot load it ({cause}). Copy it again.", model.folder / GRAPH) from None

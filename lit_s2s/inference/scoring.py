@@ -1,0 +1,89 @@
+"""Scores of entities, triples and classes without torch. They are those of the evaluators, less the loss."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lit_s2s.errors import Notices
+from lit_s2s.inference.predictor import Predictor
+from lit_s2s.metrics import counts
+from lit_s2s.processing.base import Example, Prediction
+
+_Results = Iterable[tuple[Example, Prediction]]
+
+
+def score(predictor: Predictor, batches: Iterable[Sequence[Any]], notices: Notices) -> dict[str, Any]:
+    """``batches`` are of labelled records."""
+    count, spec = 0, predictor.processor.spec
+
+    def results() -> _Results:
+        nonlocal count
+        for records in batches:
+            examples = predictor.processor.examples(records, notices)
+            count += len(examples)
+            yield from zip(examples, predictor.predict_examples(examples), strict=True)
+
+    scores = _SCORERS[spec.task](spec.settings, results())
+    return {"count": count} | {name: x if isinstance(x, str) else x.item() for name, x in scores.items()}
+
+
+def _entities(settings: Any, results: _Results) -> dict[str, Any]:
+    tokens = np.zeros(3, dtype=np.int64)
+
+    def sides(example: Example, prediction: Prediction) -> tuple[set[Any], set[Any]]:
+        predicted, gold = [(e["start"], e["end"], e["label"]) for e in prediction["entities"]], example.record.entities
+        tokens[:] += counts.count_tokens([predicted], [gold], [example.record.text])
+        return set(predicted), set(gold)
+
+    scores = _matches(settings, (sides(*result) for result in results))
+    return scores | {"token_f1": counts.precision_recall_f1(tokens)["f1"], "mode": "strict"}
+
+
+def _triples(settings: Any, results: _Results) -> dict[str, Any]:
+    def sides(example: Example, prediction: Prediction) -> tuple[set[Any], set[Any]]:
+        predicted = {(t["subject"], t["object"], t["predicate"]) for t in prediction["triples"]}
+        return predicted, {(t.subject, t.object, t.predicate) for t in example.record.triples}
+
+    return _matches(settings, (sides(*result) for result in results))
+
+
+def _matches(settings: Any, records: Iterable[tuple[set[Any], set[Any]]]) -> dict[str, Any]:
+    labels = [*settings.labels, counts.OTHER]
+    return counts.entity_scores(labels, np.array(counts.count_by_label(labels, records)))
+
+
+def _classes(settings: Any, results: _Results) -> dict[str, Any]:
+    if settings.kind == "regression":
+        values = np.array([(prediction["label"], example.target) for example, prediction in results]).T
+        return {"spearman": _correlation(*map(_ranks, values)), "pearson": _correlation(*values)}
+    labels, is_exact = [*map(str, settings.labels), counts.OTHER], []
+
+    def sides(example: Example, prediction: Prediction) -> tuple[set[Any], set[Any]]:
+        found = prediction["label"] if settings.kind == "multi_label" else [prediction["label"]]
+        predicted, gold = {(str(label),) for label in found}, {(labels[number],) for number in example.target}
+        is_exact.append(predicted == gold)
+        return predicted, gold
+
+    table = np.array(counts.count_by_label(labels, (sides(*result) for result in results)))
+    seen = np.flatnonzero(table.any(0))
+    scores = {"accuracy": np.mean(is_exact), "micro_f1": counts.precision_recall_f1(table.sum(1))["f1"]}
+    scores["macro_f1"] = counts.precision_recall_f1(table)["f1"].sum() / max(len(seen), 1)
+    return scores | {name: x for n in seen for name, x in counts.of_label(labels[n], table[:, n]).items()}
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """Equal values share the mean of their ranks."""
+    _, inverse, repeats = np.unique(values, return_inverse=True, return_counts=True)
+    return (repeats.cumsum() - (repeats - 1) / 2)[inverse]
+
+
+def _correlation(first: np.ndarray, second: np.ndarray) -> np.floating:
+    return np.corrcoef(first, second)[0, 1] if np.ptp(first) and np.ptp(second) else np.float64(0)
+
+
+_SCORERS: dict[str, Callable[[Any, _Results], dict[str, Any]]] = {
+    "ner": _entities,
+    "relation": _triples,
+    "classify": _classes,
+}

@@ -1,0 +1,84 @@
+"""Linear layers for inference alone, whose weights are converted to int8 or half precision once."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from lit_s2s import compat, hardware
+from lit_s2s.nn.heads.language import LanguageHead
+from lit_s2s.nn.kernels import Linear
+from lit_s2s.nn.network import Network
+
+# Without VNNI, two products of a uint8 and an int8 are added in 16 bits. Weights of 7 bits cannot overflow that, and
+# having them on all processors gives all the same results.
+_MAX_WEIGHT = 63
+# A float32 of this size has no fraction. So adding it to a small number rounds that, and leaves it plus 128 in the
+# lowest byte: one pass over the tensor in place of three.
+_ROUNDING = 2.0**23 + 128
+_TINY = 1e-30
+
+
+class Int8Linear(nn.Module):
+    """Each output has its own weight scale and each token its own input scale, so no token affects another."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        super().__init__()
+        scales = weight.abs().amax(1).clamp(min=_TINY) / _MAX_WEIGHT
+        integers = (weight / scales[:, None]).round_().to(torch.int8).contiguous()
+        self.packed, self.scales = compat.onednn_prepack(integers), scales / 127
+        self.zero_points = torch.zeros(len(weight), dtype=torch.long)
+        self.offsets = -128 * self.scales * integers.sum(1)  # takes the 128 out again
+        self.bias = torch.zeros(len(weight)) if bias is None else bias.detach()
+        self.rounding = torch.full(weight.shape[1:], _ROUNDING)
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows = x.flatten(0, -2)  # [tokens, inputs]
+        scratch = rows.abs()
+        peaks = scratch.amax(1, keepdim=True).clamp_(min=_TINY)
+        rounded = torch.addcmul(self.rounding, rows, 127 / peaks, out=scratch).view(torch.int32).to(torch.uint8)
+        y = compat.onednn_int8_linear(rounded, self.packed, self.scales, self.zero_points, self.offsets)
+        return torch.addcmul(self.bias, y, peaks, out=y).unflatten(0, x.shape[:-1])
+
+
+class HalfLinear(nn.Module):
+    """Autocast would cast the weights in every call."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.dtype, self.bias = dtype, None if bias is None else bias.to(dtype)
+        self.is_onednn = weight.is_cpu and dtype == torch.bfloat16 and hardware.HAS_ONEDNN and compat.cpu_has_bf16()
+        self.packed = weight.to(dtype).contiguous()
+        if self.is_onednn:
+            self.packed = compat.onednn_prepack(self.packed)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (compat.onednn_linear if self.is_onednn else F.linear)(x.to(self.dtype), self.packed, self.bias)
+
+
+@torch.no_grad()
+def prepack(network: Network, precision: str) -> None:
+    """Replace the linear layers of the backbone's layers, and the output layer over the vocabulary.
+
+    The network must be on its device. It can no longer be trained, moved or saved.
+    """
+    convert: Callable[[Tensor, Tensor | None], nn.Module]
+    if precision == "int8":
+        convert = Int8Linear
+        network.backbone.avoid_padding()
+    elif precision.endswith("mixed"):
+        convert = partial(HalfLinear, dtype=hardware.PRECISIONS[precision])
+    else:
+        return
+    for parent in [module for layer in network.backbone.layers for module in layer.modules()]:
+        for name, child in parent.named_children():
+            is_transposed = type(child).__name__ == "Conv1D"  # GPT-2's
+            if is_transposed or type(child) in (Linear, nn.Linear):
+                setattr(parent, name, new := convert(child.weight.T if is_transposed else child.weight, child.bias))
+                if type(child) is not Linear:  # the code of some transformers models reads it
+                    new.weight = child.weight
+    if isinstance(network.head, LanguageHead):
+        output = network.head.output_layer()
+        network.head.prepacked_output = convert(output.weight, output.bias)

@@ -1,0 +1,98 @@
+"""Weights that are converted once: int8 and half precision."""
+
+import json
+
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import PAIRS, VARIANTS, fit, python, shaken, variant, write_jsonl
+from torch.testing import assert_close
+
+import lit_s2s
+from lit_s2s import hardware
+from lit_s2s.nn.prepacked import HalfLinear, Int8Linear
+
+pytestmark = pytest.mark.skipif(not hardware.HAS_ONEDNN, reason="torch has fast int8 on x86 alone")
+
+
+@pytest.fixture(autouse=True)
+def _has_int8(machine):
+    machine(cpu_int8=True)
+
+
+def integer_reference(x, weight, bias):
+    of_tokens, of_outputs = x.abs().amax(-1, keepdim=True) / 127, weight.abs().amax(1) / 63
+    integers = (x * (1 / of_tokens)).round().nan_to_num().long() @ (weight / of_outputs[:, None]).round().long().T
+    return integers * of_tokens * of_outputs + bias
+
+
+def test_the_layer_equals_integer_arithmetic_and_is_close_to_float32():
+    x, weight, bias = torch.randn(3, 5, 96), torch.randn(40, 96), torch.randn(40)
+    x[0, 0] *= 1e4  # a loud token, and a silent one
+    x[0, 1] = 0
+    y = Int8Linear(weight, bias)(x)
+    assert_close(y, integer_reference(x, weight, bias), atol=1e-3, rtol=1e-3)
+    assert ((y - F.linear(x, weight, bias)).norm(dim=2) / y.norm(dim=2)).max() < 0.03
+    assert torch.equal(y[2], Int8Linear(weight, bias)(x[2]))
+
+
+def test_the_largest_values_do_not_overflow_without_vnni():
+    code = "import torch; from lit_s2s.nn.prepacked import Int8Linear as L; x = torch.ones(64, 256); "
+    code += "print(L(torch.cat([x, -x]), None)(x).unique().tolist())"
+    done = python("-c", code, ONEDNN_MAX_CPU_ISA="AVX2", ATEN_CPU_CAPABILITY="avx2")
+    assert json.loads(done.out) == pytest.approx([-256, 256])
+
+
+@pytest.mark.parametrize("has_onednn", [False, True])
+def test_the_bf16_layer_equals_autocast(monkeypatch, has_onednn):
+    monkeypatch.setattr(hardware, "HAS_ONEDNN", has_onednn)
+    x, weight, bias = torch.randn(2, 7, 64), torch.randn(48, 64), torch.randn(48)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert_close(HalfLinear(weight, bias, torch.bfloat16)(x), F.linear(x, weight, bias))
+
+
+@pytest.mark.parametrize("precision", ["int8", "bf16-mixed"])
+@pytest.mark.parametrize("name", VARIANTS)
+def test_every_task_and_backbone_stays_close_to_float32(tmp_path, name, precision):
+    task, records = variant(name)
+    shaken(fit(task, records, max_epochs=0)).save(tmp_path)
+    exact, fast = lit_s2s.Predictor(tmp_path), lit_s2s.Predictor(tmp_path, precision=precision)
+    texts = [pair["source"] for pair in PAIRS]
+    ours, theirs = fast.embed(texts), exact.embed(texts)
+    assert 1e-4 < (ours - theirs).norm() / theirs.norm() < 0.08
+    inputs = ["你[MASK]"] if name == "mlm" else ["你<extra_id_0>"] if name == "spans-mt5" else records
+    assert [row.keys() for row in fast.predict(inputs)] == [row.keys() for row in exact.predict(inputs)]
+
+
+@pytest.mark.parametrize("name", ["crf", "crf-electra", "multi-label-nezha", "softmax-roformer"])
+def test_in_int8_a_text_has_the_same_hidden_states_to_the_last_bit_in_any_batch(tmp_path, name):
+    shaken(fit(*variant(name), max_epochs=0)).save(tmp_path)
+    model, texts = lit_s2s.Predictor(tmp_path, precision="int8"), [pair["source"] for pair in PAIRS for _ in range(2)]
+    for text, together in zip(texts, model.embed(texts, pooling=None), strict=True):
+        assert torch.equal(together, model.embed(text, pooling=None)[0])
+
+
+@pytest.mark.parametrize("name", ["unilm-nezha", "seq2seq-t5", "seq2seq-gpt2"])
+def test_a_model_that_has_learned_its_pairs_still_writes_them(cli, tmp_path, name):
+    task = fit(*variant(name, optim={"lr": 0.02}), batch_size=7, max_epochs=60, limit_val_batches=0)
+    task.save("model")
+    write_jsonl(tmp_path / "pairs.jsonl", PAIRS)
+    expected = cli("predict", "model", "--input", "pairs.jsonl").records()
+    assert len({row["prediction"] for row in expected}) > 4
+    assert cli("predict", "model", "--input", "pairs.jsonl", "--precision", "int8").records() == expected
+    (exact,), (fast,) = (cli("evaluate", "model", "pairs.jsonl", "--precision", x).records() for x in ("32", "int8"))
+    assert fast["rougeL"] == exact["rougeL"]
+    assert fast["loss"] != exact["loss"]
+
+
+def test_where_int8_is_not_fast_or_cannot_work_the_user_is_told(cli, machine):
+    (task := fit(*variant("crf"))).save("model")
+    machine(cpu_int8=False)
+    done = cli("predict", "model", "--text", "张三在北京", "--precision", "int8")
+    assert done.records() == task.predict("张三在北京")
+    assert "runs in float32" in done.err
+    machine(cpu_int8=True, gpu="cuda", gpu_count=1)
+    assert cli("predict", "model", "--text", "张三", "--precision", "int8").status == 0
+    assert "int8 is for CPUs" in cli("predict", "model", "--text", "张三", "--precision=int8", "--accelerator=gpu").err
+    with pytest.raises(lit_s2s.InputError, match=r"lit_s2s\.Predictor"):
+        lit_s2s.load("model", precision="int8")

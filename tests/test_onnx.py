@@ -1,0 +1,134 @@
+"""An ONNX export gives the records of its model, without torch."""
+
+import json
+import shutil
+
+import pytest
+from helpers import DOCUMENTS, TOKENS, assert_same_predictions, fit, python, shaken, variant, write_jsonl
+from helpers import write_vocabulary as vocabulary
+
+import lit_s2s
+from lit_s2s.interop.to_onnx import export
+from lit_s2s.processing import sections
+
+# Runs the command where only the packages in the export's requirements.txt, and what those import, can be found.
+SMALL_INSTALL = """
+import importlib.metadata, re, runpy, sys
+listed = {re.split("[<>=]", line)[0] for line in open(sys.argv[2] + "/requirements.txt")}
+own = {re.split(r"[<>=\\[]", line)[0].lower() for line in importlib.metadata.requires("lit-s2s")}
+projects = importlib.metadata.packages_distributions()
+missing = {name for name in projects if projects[name][0].lower() in own - listed}
+sys.modules.update(dict.fromkeys(missing))
+assert {"torch", "transformers", "lightning", "yaml", "hydra"} <= missing
+runpy.run_module("lit_s2s", run_name="__main__")
+"""
+NAMES = ["crf", "softmax-roformer", "pointer", "relation", "gplinker", "classify", "multi-label-nezha"]
+
+
+def trained(name, **arguments):
+    """Enough to find things, some of them wrong."""
+    task, records = variant(name, config={"num_hidden_layers": 1}, optim={"lr": 0.02, "head_lr": 0.02}, **arguments)
+    return fit(task, records, batch_size=7, max_epochs=30, limit_val_batches=0).eval(), records
+
+
+@pytest.mark.parametrize("name", [*NAMES, "regression-electra"])
+def test_predictions_and_scores_are_the_models(cli, tmp_path, monkeypatch, name):
+    task, records = trained(name)
+    task.save("model")
+    export(task, tmp_path / "onnx")
+    unseen = [record | {"text": record["text"][::-1]} if name != "crf" else record for record in records]
+    inputs = [{k: x for k, x in record.items() if "text" in k} | {"id": n} for n, record in enumerate(records + unseen)]
+    inputs += [inputs[0] | {"text": text} for text in (" ", "张三在北京工作，" * 30)]
+    expected = task.predict(inputs)
+    assert sum(bool(row.get("entities") or row.get("triples") or row.get("label")) for row in expected) > 4
+    assert_same_predictions(lit_s2s.Predictor("onnx").predict(inputs, batch_size=5), expected)
+
+    monkeypatch.setattr(sections, "SECTION", 50)
+    assert_same_predictions(lit_s2s.Predictor("onnx").predict(inputs[-3:]), expected[-3:])
+
+    strange = [records[0] | {"label": "未知"}] if name == "classify" else []
+    write_jsonl(tmp_path / "gold.jsonl", records + strange + ([] if "entities" in records[0] else unseen))
+    (ours,), (theirs,) = (cli("evaluate", model, "gold.jsonl").records() for model in ("onnx", "model"))
+    del theirs["loss"]
+    assert ours == pytest.approx(theirs, abs=1e-3)
+    assert list(ours) == list(theirs)
+
+
+def test_another_tools_tags_are_read_as_in_torch(tmp_path):
+    task, _ = variant("crf", labels=["LOC"], imported={"tags": ["B-LOC", "O", "I-LOC"], "transform": True})
+    shaken(fit(task, [{"text": "我爱上海的夜景", "entities": [[2, 4, "LOC"]]}], max_epochs=0))
+    export(task, tmp_path / "onnx")
+    texts = ["我爱上海的夜景" * 5, "上海", "夜景的我爱"]
+    assert any(row["entities"] for row in task.predict(texts))
+    assert_same_predictions(lit_s2s.Predictor(tmp_path / "onnx").predict(texts), task.predict(texts))
+
+
+@pytest.fixture(scope="module")
+def int8(tmp_path_factory):
+    """A folder with a model that splits words with jieba, and its export."""
+    folder = tmp_path_factory.mktemp("int8")
+    task, records = trained("crf", tokenizer={"path": str(vocabulary(folder, TOKENS)), "pre_tokenize": "jieba"})
+    task.save(folder / "model")
+    write_jsonl(folder / "gold.jsonl", records)
+    arguments = "export", "model", "--to", "onnx", "--int8", "--check", "gold.jsonl", "--output", "onnx"
+    return folder, python("-m", "lit_s2s", *arguments, cwd=folder)
+
+
+def test_the_check_prints_the_scores_of_both(int8, cli):
+    folder, done = int8
+    assert done.status == 0, done.err
+    (before,), (after,) = (cli("evaluate", folder / x, folder / "gold.jsonl").records() for x in ("model", "onnx"))
+    assert before["f1"] > 0.8
+    row = next(line.split() for line in done.out.splitlines() if line.startswith("f1"))
+    assert list(map(float, row[1:])) == pytest.approx([before["f1"], after["f1"], 0], abs=1e-4)
+    assert "jieba" not in done.err
+
+
+def test_the_listed_packages_are_enough_and_a_batch_changes_nothing(int8):
+    folder, _ = int8
+    model, texts = lit_s2s.Predictor(folder / "onnx"), [record["text"] for record in DOCUMENTS]
+    alone = [model.predict(text)[0] for text in texts]
+    assert model.precision == "int8"
+    assert alone != lit_s2s.Predictor(folder / "model").predict(texts)
+    assert python("-c", SMALL_INSTALL, "predict", "onnx", "--text", *texts, cwd=folder).records() == alone
+    assert python("-c", SMALL_INSTALL, "evaluate", "onnx", "gold.jsonl", cwd=folder).records()[0]["count"] == 7
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--devices", "2"], "one process"),
+        (["--precision", "bf16-mixed"], "the precision that it has, int8"),
+        (["--accelerator", "gpu"], "runs on the CPU"),
+        (["--beams", "3"], "generates no text"),
+    ],
+)
+def test_options_that_an_export_lacks_are_refused(int8, cli, arguments, message):
+    done = cli("predict", int8[0] / "onnx", "--text", "好", *arguments)
+    assert done.status == 1
+    assert message in done.err
+
+
+@pytest.mark.parametrize("file", ["model.onnx", "head.npz", "lit_s2s.json"])
+@pytest.mark.parametrize("is_missing", [False, True])
+def test_a_damaged_export_is_one_message_that_names_the_file(int8, cli, tmp_path, file, is_missing):
+    path = shutil.copytree(int8[0] / "onnx", tmp_path / "copy") / file
+    path.write_bytes(path.read_bytes()[:300])
+    if is_missing:
+        path.unlink()
+    done = cli("predict", "copy", "--text", "好")
+    assert done.status == 1
+    assert file in done.err
+
+
+def test_inspect_reads_with_an_export_as_with_its_model(int8, cli):
+    ours, theirs = (cli("inspect", int8[0] / "gold.jsonl", "--model", int8[0] / name) for name in ("onnx", "model"))
+    assert ours.status == 0
+    assert ours == theirs
+
+
+def test_a_generators_export_says_that_it_is_only_the_encoder(cli, tmp_path):
+    fit(*variant("unilm-bert", config={"num_hidden_layers": 1}), max_epochs=0).save("model")
+    assert "only this model's encoder" in cli("export", "model", "--to", "onnx", "--output", "onnx").err
+    assert json.loads((tmp_path / "onnx" / "tokenizer_config.json").read_text())
+    assert "name the model itself" in cli("predict", "onnx", "--text", "好").err
