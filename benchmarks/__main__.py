@@ -10,7 +10,8 @@ from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from benchmarks.cases import CASES, Case
+from benchmarks import accuracy, scores
+from benchmarks.cases import CASES, ON_CPU_ALONE, Case
 from benchmarks.results import describe_machine, plot, table
 
 ROOT = Path(__file__).parents[1]
@@ -19,10 +20,10 @@ ROOT = Path(__file__).parents[1]
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("data", nargs="?", type=Path, help="holds people_daily, csl_title_3k and classical_novels")
+    source.add_argument("data", nargs="?", type=Path, help="holds the data sets that docs/performance.md names")
     source.add_argument("--generated", action="store_true", help="offline, on random weights and generated text")
     parser.add_argument("--only", nargs="+", choices=CASES, metavar="CASE", help=", ".join(CASES))
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--work", type=int, default=1, help="times as much in each round; on a GPU, try 50")
     parser.add_argument("--output", type=Path, default=ROOT / "runs" / "benchmarks", help="its results add up")
     options = parser.parse_args()
@@ -36,18 +37,19 @@ def main() -> None:
     results = json.loads(saved.read_text(encoding="utf-8")) if saved.exists() else {}
     for name in options.only or CASES:
         case = CASES[name]
-        if case.recipe and not (output / case.recipe / "metrics.json").exists():
-            recipe = [f"experiment={case.recipe}", f"data_dir={options.data}", f"output_dir={output / case.recipe}"]
-            subprocess.run([sys.executable, str(ROOT / "train.py"), *recipe, "resume=true"], check=True)
+        for recipe in case.recipes:
+            scores.train(recipe, options.data, output)
         results[name] = measure(case, options.data.resolve(), output, options.rounds, options.work, profiles=True)
         saved.write_text(json.dumps(results, indent=2), encoding="utf-8")
     print(f"{describe_machine()}\n\n{table(results)}")
+    if not options.only:
+        print(f"\n{accuracy.table(options.data, output)}")
     plot(results, output / "speed.svg")
 
 
 def _run_generated(options: argparse.Namespace) -> None:
     os.environ["HF_HUB_OFFLINE"] = os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
-    names = options.only or [name for name in CASES if name != "scaling"]  # which times reading and writing
+    names = options.only or [name for name in CASES if name not in ON_CPU_ALONE]
     with TemporaryDirectory() as scratch:
         # In a process of its own, because the workers would inherit this one's peak memory.
         subprocess.run([sys.executable, "-m", "benchmarks.generated", folder := Path(scratch)], check=True, cwd=ROOT)
@@ -76,7 +78,6 @@ def measure(case: Case, data: Path, output: Path, rounds: int, work: int, *, pro
                 command = [sys.executable, "-m", "benchmarks.worker", function, str(data), str(output), str(work)]
                 pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
                 workers[name] = subprocess.Popen(command, cwd=output, env=environment, text=True, **pipes)
-            for name in workers:
                 reply(name)  # it has loaded and warmed up
             found: dict[str, list[dict[str, Any]]] = {name: [] for name in workers}
             for number in range(rounds):

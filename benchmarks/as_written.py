@@ -9,6 +9,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from benchmarks import inputs as i
+from benchmarks.exports import exported
 from benchmarks.worker import Bench
 from lit_s2s import hub
 
@@ -71,9 +72,7 @@ def nezha(bench: Bench) -> None:
 
 
 def beams(bench: Bench) -> None:
-    from benchmarks.tuned import exported
-
-    model = _unilm(bench, "roberta", exported(bench, "csl_title")).eval()
+    model = _unilm(bench, "roberta", exported(bench.output, "csl_title")).eval()
     sources = [record.source for record in i.abstracts(bench)]
 
     def step(batch: list[str]) -> int:

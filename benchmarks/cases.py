@@ -7,10 +7,10 @@ LIMIT = "matrix products alone"
 
 class Case(NamedTuple):
     title: str
-    unit: str
+    unit: str  # a rate, or "ms" for the time of one piece of work
     contenders: dict[str, str]  # name -> module.function
     targets: list[tuple[str, str, float]]  # ours, theirs, and the ratio below which ours is profiled
-    recipe: str | None = None  # the experiment whose model it runs
+    recipes: tuple[str, ...] = ()  # the runs of scores.py whose models it needs
 
 
 def _against_transformers(title: str, function: str) -> Case:
@@ -29,11 +29,16 @@ CASES = {
         "tokens/s",
         {
             "lit_s2s": "ours.ner",
+            "lit_s2s, compiled": "ours.ner_compiled",
             LIMIT: "parts.matrix_products",
             "transformers + pytorch-crf": "tuned.ner",
             "bert4torch": "as_written.ner",
         },
-        [("lit_s2s", "transformers + pytorch-crf", 1.5), ("lit_s2s", "bert4torch", 7)],
+        [
+            ("lit_s2s", "transformers + pytorch-crf", 1.25),
+            ("lit_s2s", "bert4torch", 7),
+            ("lit_s2s, compiled", "lit_s2s", 1),
+        ],
     ),
     "unilm": _against_transformers("UniLM training", "unilm"),
     "mlm": _against_transformers("MLM training", "mlm"),
@@ -49,21 +54,65 @@ CASES = {
         "titles/s",
         {"lit_s2s": "ours.greedy", "transformers": "tuned.greedy"},
         [("lit_s2s", "transformers", 2)],
-        "csl_title",
+        ("csl_title",),
     ),
     "beams": Case(
         "Titles, 3 beams",
         "titles/s",
-        {"lit_s2s": "ours.beams", "bert-seq2seq": "as_written.beams"},
-        [("lit_s2s", "bert-seq2seq", 100)],
-        "csl_title",
+        {"lit_s2s": "ours.beams", "int8": "ours.beams_int8", "bert-seq2seq": "as_written.beams"},
+        [("lit_s2s", "bert-seq2seq", 30), ("int8", "bert-seq2seq", 100)],
+        ("csl_title",),
+    ),
+    "drafting": Case(
+        "One title, greedy",
+        "ms",
+        {"lit_s2s": "ours.drafted_title", "the same without drafting": "ours.undrafted_title"},
+        [("lit_s2s", "the same without drafting", 1)],
+        ("csl_title",),
     ),
     "entities": Case(
         "NER prediction",
         "tokens/s",
         {"lit_s2s": "ours.entities", "transformers + pytorch-crf": "tuned.entities"},
         [("lit_s2s", "transformers + pytorch-crf", 1.5)],
-        "people_daily",
+        ("resume",),
+    ),
+    "int8": Case(
+        "NER prediction",
+        "tokens/s",
+        {
+            "int8": "ours.entities_int8",
+            "ONNX int8": "ours.entities_onnx",
+            "onnxruntime int8": "engines.onnxruntime_entities",
+            "CTranslate2 int8": "engines.ctranslate2_entities",
+        },
+        [("int8", "onnxruntime int8", 1.2), ("int8", "CTranslate2 int8", 1.2), ("ONNX int8", "onnxruntime int8", 0)],
+        ("resume",),
+    ),
+    "student": Case(
+        "NER prediction",
+        "tokens/s",
+        {"4-layer student, int8": "ours.entities_student", "its teacher, float32": "ours.entities_float32"},
+        [("4-layer student, int8", "its teacher, float32", 7)],
+        ("resume", "student"),
+    ),
+    "latency": Case(
+        "One text of 30 characters",
+        "ms",
+        {
+            "ONNX int8": "ours.one_text_onnx",
+            "int8": "ours.one_text_int8",
+            "onnxruntime int8": "engines.onnxruntime_one_text",
+        },
+        [("ONNX int8", "onnxruntime int8", 0), ("int8", "onnxruntime int8", 1 / 1.15)],
+        ("resume",),
+    ),
+    "cold": Case(
+        "From the command to its first answer",
+        "ms",
+        {"ONNX int8": "ours.cold_start_onnx", "the model in torch": "ours.cold_start_torch"},
+        [("ONNX int8", "the model in torch", 0)],
+        ("resume",),
     ),
     "crf_loss": _against_pytorch_crf("CRF loss and backward", "loss"),
     "crf_decode": _against_pytorch_crf("CRF decoding", "decoding"),
@@ -74,3 +123,4 @@ CASES = {
         [("20,000 records", "2,000 records", 10 / 11)],
     ),
 }
+ON_CPU_ALONE = ("int8", "student", "latency", "cold", "scaling")

@@ -57,7 +57,7 @@ def _write_models(folder: Path) -> None:
     tagger = lit_s2s.NerModule(bert, labels=["LOC", "ORG", "PER"])
     tagger.configure_model()
     tagger.head.emit.bias.data[0] = 1  # most tokens are in no entity
-    tagger.save(folder / "people_daily")
+    tagger.save(folder / "resume")
 
 
 if __name__ == "__main__":

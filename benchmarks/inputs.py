@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 BERT, GPT2 = "google-bert/bert-base-chinese", "distilbert/distilgpt2"
 TAGS = ["O", "B-LOC", "I-LOC", "B-ORG", "I-ORG", "B-PER", "I-PER"]
-NER_BATCH, NER_LENGTH = 32, 256
+NER_BATCH, NER_LENGTH, NER_STEPS = 32, 256, 6  # steps in a round
 TITLE_BATCH, SOURCE_LENGTH, TITLE_LENGTH = 8, 224, 32
 MLM_BATCH, MLM_LENGTH = 8, 128
 CLM_BATCH, CLM_LENGTH = 16, 256
@@ -24,6 +24,15 @@ PREDICT_BATCH = 32
 def sentences(bench: Bench) -> list[Document]:
     records = Reader(Document).read(bench.data / "people_daily" / "example.dev")
     return _shuffled([record for record in records if len(record.text) <= NER_LENGTH - 2])
+
+
+def texts_to_predict(bench: Bench) -> list[str]:
+    """Every round of every contender has the same ones."""
+    return [record.text for record in next(in_turn(sentences(bench), 256 * bench.work, 1, 0))]
+
+
+def short_texts(bench: Bench) -> list[str]:
+    return [record.text[:30] for record in sentences(bench) if len(record.text) >= 30][:200]
 
 
 def abstracts(bench: Bench) -> list[Pair]:

@@ -4,12 +4,13 @@ import json
 import sys
 import tempfile
 from collections.abc import Iterable
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from benchmarks import inputs as i
+from benchmarks.exports import exported, lit_s2s
 from benchmarks.worker import Bench
+from lit_s2s import Predictor
 from lit_s2s.cli import main
 
 
@@ -18,14 +19,16 @@ def _jsonl(path: Path, records: Iterable[dict[str, Any]]) -> Path:
     return path
 
 
-def _train(bench: Bench, records: Iterable[dict[str, Any]], *settings: str, precision: str | None = None) -> None:
+def _train(
+    bench: Bench, records: Iterable[dict[str, Any]], *settings: str, precision: str | None = None, steps: int = 1
+) -> None:
     from lit_s2s.training.callbacks.steps import CountInSteps
 
     tokens = 0
 
     def between_steps(callback: Any, trainer: Any, task: Any, batch: Any, index: int) -> None:
         nonlocal tokens
-        if trainer.global_step and (trainer.global_step - 1) % bench.work == 0:
+        if trainer.global_step and (trainer.global_step - 1) % (steps * bench.work) == 0:
             bench.lap(tokens)
             tokens = 0
         tokens += batch.step_tokens
@@ -38,8 +41,13 @@ def _train(bench: Bench, records: Iterable[dict[str, Any]], *settings: str, prec
     main.train()
 
 
-def ner(bench: Bench) -> None:
-    _train(bench, (record.to_json() for record in i.sentences(bench)), "task=ner", f"data.batch_size={i.NER_BATCH}")
+def ner(bench: Bench, *settings: str) -> None:
+    records = (record.to_json() for record in i.sentences(bench))
+    _train(bench, records, "task=ner", f"data.batch_size={i.NER_BATCH}", *settings, steps=i.NER_STEPS)
+
+
+def ner_compiled(bench: Bench) -> None:
+    ner(bench, "model.compile_layers=true")
 
 
 def unilm(bench: Bench) -> None:
@@ -64,48 +72,110 @@ def nezha(bench: Bench) -> None:
     _train(bench, i.long_pairs(bench), *settings, *lengths, precision="32-true")
 
 
-def _titles(bench: Bench, beams: int) -> None:
-    import lit_s2s
+def _predictor(bench: Bench, recipe: str, precision: str) -> Any:
+    return Predictor(bench.output / recipe, device="auto", precision=precision)
 
-    model = lit_s2s.load(bench.output / "csl_title").to(bench.device)
-    sources = [record.source for record in i.abstracts(bench)]
+
+def _titles(bench: Bench, precision: str, beams: int, batch_size: int = i.PREDICT_BATCH) -> None:
+    model, sources = _predictor(bench, "csl_title", precision), [record.source for record in i.abstracts(bench)]
 
     def step(batch: list[str]) -> int:
-        with bench.autocast() if beams == 1 else nullcontext():  # each at its peer's precision
-            return len(model.predict(batch, beams=beams, no_repeat_ngram=0, max_length=i.TITLE_LENGTH))
+        return len(model.predict(batch, beams=beams, no_repeat_ngram=0, max_length=i.TITLE_LENGTH))
 
-    bench.repeat(step, sources[:2], lambda number: i.in_turn(sources, i.PREDICT_BATCH, bench.work, number))
+    bench.repeat(step, sources[:2], lambda number: i.in_turn(sources, batch_size, bench.work, number))
 
 
 def greedy(bench: Bench) -> None:
-    _titles(bench, 1)
+    _titles(bench, bench.precision, 1)
 
 
 def beams(bench: Bench) -> None:
-    _titles(bench, 3)
+    _titles(bench, "32-true", 3)
+
+
+def beams_int8(bench: Bench) -> None:
+    _titles(bench, "int8", 3)
+
+
+def _one_title(bench: Bench) -> None:
+    model, sources = _predictor(bench, "csl_title", "32-true"), [record.source for record in i.abstracts(bench)[:6]]
+    bench.repeat(lambda source: len(model.predict(source, beams=1)), sources[0], lambda number: sources)
+
+
+def drafted_title(bench: Bench) -> None:
+    _one_title(bench)
+
+
+def undrafted_title(bench: Bench) -> None:
+    from lit_s2s.decoding import predict
+
+    predict.DraftingDecoder = lambda decoder, source: decoder
+    _one_title(bench)
+
+
+def _entities(bench: Bench, model: Any) -> None:
+    texts = i.texts_to_predict(bench)
+    sizes = {text: len(model.processor.tokenizer.encode(text).ids) + 2 for text in texts}
+    bench.repeat(lambda batch: sum(sizes[row["text"]] for row in model.predict(batch)), texts[:8], lambda _: [texts])
 
 
 def entities(bench: Bench) -> None:
-    import lit_s2s
+    _entities(bench, _predictor(bench, "resume", bench.precision))
 
-    model = lit_s2s.load(bench.output / "people_daily").to(bench.device)
-    texts = [record.text for record in i.sentences(bench)]
-    sizes = {text: len(model.tokenizer.encode(text).ids) + 2 for text in texts}
 
-    def step(batch: list[str]) -> int:
-        with bench.autocast():
-            return sum(sizes[row["text"]] for row in model.predict(batch))
+def entities_float32(bench: Bench) -> None:
+    _entities(bench, _predictor(bench, "resume", "32-true"))
 
-    bench.repeat(step, texts[:4], lambda number: i.in_turn(texts, 4 * i.PREDICT_BATCH * bench.work, 1, number))
+
+def entities_int8(bench: Bench) -> None:
+    _entities(bench, _predictor(bench, "resume", "int8"))
+
+
+def entities_student(bench: Bench) -> None:
+    _entities(bench, _predictor(bench, "student", "int8"))
+
+
+def _export(bench: Bench) -> Any:
+    return Predictor(exported(bench.output, "resume", "onnx", "--int8"))
+
+
+def entities_onnx(bench: Bench) -> None:
+    _entities(bench, _export(bench))
+
+
+def _one_text(bench: Bench, model: Any) -> None:
+    texts = i.short_texts(bench)
+    bench.repeat(lambda text: len(model.predict(text)), texts[0], lambda number: texts)
+
+
+def one_text_onnx(bench: Bench) -> None:
+    _one_text(bench, _export(bench))
+
+
+def one_text_int8(bench: Bench) -> None:
+    _one_text(bench, _predictor(bench, "resume", "int8"))
+
+
+def _cold_start(bench: Bench, model: Path) -> None:
+    text = i.short_texts(bench)[0]
+    bench.repeat(lambda _: lit_s2s("predict", model, "--text", text).count("\n"), None, lambda number: range(2))
+
+
+def cold_start_onnx(bench: Bench) -> None:
+    _cold_start(bench, exported(bench.output, "resume", "onnx", "--int8"))
+
+
+def cold_start_torch(bench: Bench) -> None:
+    _cold_start(bench, bench.output / "resume")
 
 
 def _predict_command(bench: Bench, count: int) -> None:
     """With a tiny model, so that reading, batching and writing are most of the time and memory."""
-    import lit_s2s
+    from lit_s2s import NerModule
 
     folder = Path(tempfile.mkdtemp())
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 16}
-    task = lit_s2s.NerModule(None, config=sizes, tokenizer={"path": i.BERT}, labels=["LOC"])
+    task = NerModule(None, config=sizes, tokenizer={"path": i.BERT}, labels=["LOC"])
     task.configure_model()
     task.head.emit.bias.data[0] = 1
     task.save(folder / "model")

@@ -61,8 +61,8 @@ def matrix_products(bench: Bench) -> None:
     ]
 
     def step(depth: int) -> float:
-        for x, weight, slope in layers * depth:
-            linear(x, weight, None), slope @ weight, slope.T @ x
+        for x, weight, grad_output in layers * depth:
+            linear(x, weight, None), grad_output @ weight, grad_output.T @ x
         return 1536 * depth / 12
 
-    bench.repeat(step, 1, lambda number: [12] * bench.work)
+    bench.repeat(step, 1, lambda number: [12] * i.NER_STEPS * bench.work)

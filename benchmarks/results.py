@@ -8,15 +8,23 @@ from typing import Any
 
 from benchmarks.cases import CASES, LIMIT, Case
 
+_FEATURES = ("avx2", "avx512_f", "avx512_vnni", "avx_vnni", "avx512_bf16", "amx_int8", "amx_bf16", "neon", "i8mm")
+
 
 def _pairs(results: dict[str, Any]) -> Iterator[tuple[Case, str, Any, Any, float]]:
     for name, case in CASES.items():
         for ours, theirs, target in case.targets if name in results else ():
-            yield case, theirs, results[name][ours], results[name][theirs], target
+            title = (
+                case.title
+                if ours in ("lit_s2s", "20,000 records")
+                else f"{case.title}, {ours.removeprefix('lit_s2s, ')}"
+            )
+            yield case._replace(title=title), theirs, results[name][ours], results[name][theirs], target
 
 
-def _rate(result: dict[str, Any]) -> str:
-    return f"{result['rate']:,.0f}" if result["rate"] >= 100 else f"{result['rate']:.3g}"
+def _rate(result: dict[str, Any], unit: str = "") -> str:
+    value = 1000 / result["rate"] if unit == "ms" else result["rate"]
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def describe_machine() -> str:
@@ -27,7 +35,10 @@ def describe_machine() -> str:
     machine = hardware.this_machine()
     device = torch.cuda.get_device_name() if machine.gpu == "cuda" else machine.gpu or "no GPU"
     precision = hardware.choose_precision(machine, machine.gpu or "cpu", "auto", lambda: False, training=True)
-    return f"{platform.platform()}, {os.cpu_count()} cores, {device}, torch {torch.__version__}, {precision}"
+    about = torch.cpu.get_capabilities()
+    features = ", ".join(name for name in _FEATURES if about.get(name))
+    cpu = f"{os.cpu_count()} cores of {about.get('cpu_name')} ({features})"
+    return f"{platform.platform()}, {cpu}, {device}, torch {torch.__version__}, {precision}"
 
 
 def table(results: dict[str, Any]) -> str:
@@ -38,15 +49,15 @@ def table(results: dict[str, Any]) -> str:
     for case, peer, ours, theirs, _ in _pairs(results):
         ratios = [a / b for a, b in zip(ours["rates"], theirs["rates"], strict=True)]
         ratio = f"{ours['rate'] / theirs['rate']:.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-        cells = case.title, peer, f"{_rate(ours)} {case.unit}", _rate(theirs), ratio
+        cells = case.title, peer, f"{_rate(ours, case.unit)} {case.unit}", _rate(theirs, case.unit), ratio
         lines.append(f"| {' | '.join(cells)} | {ours['gib']:.2f} / {theirs['gib']:.2f} |")
     if ner := results.get("ner"):
         share = ner["lit_s2s"]["rate"] / ner[LIMIT]["rate"]
         lines.append(f"\nNER training reaches {share:.0%} of the {_rate(ner[LIMIT])} tokens/s of its {LIMIT}.")
     profiles = [
-        f"| {CASES[name].title} | {', '.join(f'{what} {x:.0%}' for what, x in list(result['profile'].items())[:5])} |"
+        f"| {CASES[name].title}, {contender} | {', '.join(f'{what} {x:.0%}' for what, x in list(result['profile'].items())[:5])} |"
         for name, contenders in results.items()
-        for result in contenders.values()
+        for contender, result in contenders.items()
         if "profile" in result
     ]
     if profiles:
@@ -57,7 +68,7 @@ def table(results: dict[str, Any]) -> str:
 def plot(results: dict[str, Any], path: Path) -> None:
     import matplotlib.pyplot as plt
 
-    rows = [row for row in _pairs(results) if row[0] is not CASES["scaling"]][::-1]
+    rows = [row for row in _pairs(results) if row[0].unit != "records/s"][::-1]
     names = [f"{case.title}\nagainst {peer}" for case, peer, *_ in rows]
     ratios = [ours["rate"] / theirs["rate"] for _, _, ours, theirs, _ in rows]
     plt.rcParams["svg.fonttype"] = "none"

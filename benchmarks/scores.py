@@ -16,6 +16,7 @@ ROOT = Path(__file__).parents[1]
 class Recipe(NamedTuple):
     score: str  # a key of metrics.json
     settings: list[str]
+    teacher: str | None = None  # another recipe
 
 
 def _entities(train: str, val: str, test: str | None = None) -> list[str]:
@@ -34,9 +35,23 @@ _AT_DEFAULTS = {
 RECIPES = {
     **_AT_DEFAULTS,
     **{f"{name}-thorough": Recipe(x.score, [*x.settings, "experiment=thorough"]) for name, x in _AT_DEFAULTS.items()},
+    "student": Recipe("test/f1", [*_AT_DEFAULTS["resume"].settings, "model.config.num_hidden_layers=4"], "resume"),
     "people_daily": Recipe("val/f1", ["experiment=people_daily"]),
     "csl_title": Recipe("val/rougeL", ["experiment=csl_title"]),
 }
+
+
+def train(name: str, data: Path, output: Path) -> Path:
+    """The run's folder, once it has ended."""
+    recipe, folder = RECIPES[name], output / name
+    if not (folder / "metrics.json").exists():
+        own = [f"data_dir={data}", f"output_dir={folder}", "checkpoint.every_n_train_steps=50", "resume=true"]
+        if recipe.teacher:
+            own.append(f"distill.teacher={train(recipe.teacher, data, output)}")
+        command = [sys.executable, str(ROOT / "train.py"), *recipe.settings, *own]
+        if status := subprocess.run(command, stdout=sys.stderr).returncode:
+            sys.exit(status)
+    return folder
 
 
 def main() -> None:
@@ -46,12 +61,7 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=ROOT / "runs" / "scores")
     options = parser.parse_args()
     for name in options.only or RECIPES:
-        (score, settings), folder = RECIPES[name], options.output / name
-        if not (folder / "metrics.json").exists():
-            own = [f"data_dir={options.data}", f"output_dir={folder}", "checkpoint.every_n_train_steps=50"]
-            command = [sys.executable, str(ROOT / "train.py"), *settings, *own, "resume=true"]
-            if status := subprocess.run(command, stdout=sys.stderr).returncode:
-                sys.exit(status)
+        score, folder = RECIPES[name].score, train(name, options.data, options.output)
         value = json.loads((folder / "metrics.json").read_text(encoding="utf-8"))[score]
         print(f"{name}: {score} {100 * value:.2f}", flush=True)
 

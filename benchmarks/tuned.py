@@ -1,10 +1,7 @@
 """transformers as a careful user would drive it: our precision, batches sorted by length, and fused AdamW."""
 
 import json
-import subprocess
-import sys
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,15 +10,8 @@ from torch import Tensor, nn
 from torchcrf import CRF
 
 from benchmarks import inputs as i
+from benchmarks.exports import exported
 from benchmarks.worker import Bench
-
-
-def exported(bench: Bench, recipe: str) -> Path:
-    """A recipe's trained weights, as transformers reads them."""
-    if not (folder := bench.output / f"{recipe}-exported").exists():
-        export = ["export", str(bench.output / recipe), "--to", "transformers", "--output", str(folder)]
-        subprocess.run([sys.executable, "-m", "lit_s2s", *export], check=True)
-    return folder
 
 
 def _padded(bench: Bench, rows: Iterable[Sequence[int]], fill: int = 0) -> Tensor:
@@ -58,7 +48,7 @@ def ner(bench: Bench) -> None:
         ids, tags = (_padded(bench, column) for column in zip(*batch, strict=True))
         return -crf(bert(ids, attention_mask=ids > 0).logits.float(), tags, ids > 0, "token_mean")
 
-    _train(bench, nn.ModuleList([bert, crf]), loss_of, rows, i.NER_BATCH, 2)
+    _train(bench, nn.ModuleList([bert, crf]), loss_of, rows, i.NER_BATCH, i.NER_STEPS)
 
 
 def unilm(bench: Bench) -> None:
@@ -117,7 +107,7 @@ def clm(bench: Bench) -> None:
 @torch.inference_mode()
 def greedy(bench: Bench) -> None:
     """BERT with a cache that is driven by hand."""
-    folder = exported(bench, "csl_title")
+    folder = exported(bench.output, "csl_title")
     bert = transformers.BertForMaskedLM.from_pretrained(folder).to(bench.device)
     tokenizer, sources = transformers.AutoTokenizer.from_pretrained(folder), [r.source for r in i.abstracts(bench)]
 
@@ -144,14 +134,14 @@ def greedy(bench: Bench) -> None:
 
 @torch.inference_mode()
 def entities(bench: Bench) -> None:
-    folder = exported(bench, "people_daily")
+    folder = exported(bench.output, "resume")
     bert = transformers.BertForTokenClassification.from_pretrained(folder).to(bench.device)
-    tokenizer, crf = transformers.AutoTokenizer.from_pretrained(folder), CRF(len(i.TAGS), batch_first=True)
+    tokenizer, crf = transformers.AutoTokenizer.from_pretrained(folder), CRF(bert.num_labels, batch_first=True)
     saved = json.loads((folder / "config.json").read_text(encoding="utf-8"))["crf"]
     names = {"start_transitions": "start", "transitions": "transitions", "end_transitions": "end"}
     crf.load_state_dict({theirs: torch.tensor(saved[ours]) for theirs, ours in names.items()})
     crf.to(bench.device)
-    texts = sorted((record.text for record in i.sentences(bench)), key=len)
+    texts = sorted(i.texts_to_predict(bench), key=len)
 
     def step(batch: list[str]) -> int:
         encoding = tokenizer(batch, return_offsets_mapping=True)
@@ -161,9 +151,9 @@ def entities(bench: Bench) -> None:
         for offsets, path in zip(encoding["offset_mapping"], crf.decode(emissions, ids > 0), strict=True):
             for (start, end), tag in zip(offsets, path, strict=True):
                 if tag % 2:
-                    found.append([start, end, i.TAGS[tag][2:]])
+                    found.append([start, end, bert.config.id2label[tag][2:]])
                 elif tag:
                     found[-1][1] = end
         return sum(map(len, encoding["input_ids"]))
 
-    bench.repeat(step, texts[:4], lambda number: i.by_length(texts, i.PREDICT_BATCH, 4 * bench.work, number))
+    bench.repeat(step, texts[:4], lambda number: i.in_turn(texts, i.PREDICT_BATCH, len(texts) // i.PREDICT_BATCH, 0))

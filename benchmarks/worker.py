@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-_PRODUCT = re.compile("::(mm|addmm|bmm|_linear_pointwise)$")
+_PRODUCT = re.compile("::(mm|addmm|bmm|q?_?linear_pointwise)$")
 
 
 class Bench:

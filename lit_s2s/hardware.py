@@ -3,6 +3,7 @@
 Each is a function of plain values, a ``Machine`` or a device type, so that a test on any host can force each branch.
 """
 
+import os
 import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -181,9 +182,13 @@ def is_bound_by_launches(device_type: str) -> bool:
     return device_type != "cpu"
 
 
-def disable_cudnn_attention() -> None:
-    """For the whole process. cuDNN builds a plan for each new shape, and nearly every batch of text has one."""
+def expect_many_shapes() -> None:
+    """For the whole process. Nearly every batch of text has a new shape, for which cuDNN's attention builds a plan and
+    oneDNN a kernel. oneDNN's are quick to build, but by default its two caches keep a gigabyte of them.
+    """
     torch.backends.cuda.enable_cudnn_sdp(False)
+    for name in ("LRU_CACHE_CAPACITY", "ONEDNN_PRIMITIVE_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "128")
 
 
 def steps_between_signal_checks(device_type: str, ranks: int) -> int:

@@ -44,7 +44,7 @@ def test_predictions_and_scores_are_the_models(cli, tmp_path, monkeypatch, name)
     assert_same_predictions(lit_s2s.Predictor("onnx").predict(inputs, batch_size=5), expected)
 
     monkeypatch.setattr(sections, "SECTION", 50)
-    assert_same_predictions(lit_s2s.Predictor("onnx").predict(inputs[-3:]), expected[-3:])
+    assert_same_predictions(lit_s2s.Predictor("onnx").predict(inputs[-3:]), task.predict(inputs[-3:]))
 
     strange = [records[0] | {"label": "未知"}] if name == "classify" else []
     write_jsonl(tmp_path / "gold.jsonl", records + strange + ([] if "entities" in records[0] else unseen))

@@ -47,7 +47,7 @@ class OutputLayer(NamedTuple):
 
         def of_chunk(*features: Tensor) -> Tensor:
             pairs = zip((self, second_layer or self), features, strict=True)
-            return softmax_divergence(*(layer._full_precision(linear(x, *layer[:2])) for layer, x in pairs))
+            return softmax_divergence(*(layer.at_full_precision(linear(x, *layer[:2])) for layer, x in pairs))
 
         if len(chunks := self._chunks(len(first))) == 1:
             return of_chunk(first, second)
@@ -55,7 +55,7 @@ class OutputLayer(NamedTuple):
 
     def _in_chunks(self, labels: Tensor, smoothing: float) -> tuple[list[slice], Callable[[Tensor, slice], Tensor]]:
         def losses_of(logits: Tensor, rows: slice) -> Tensor:
-            logits = self._full_precision(logits)
+            logits = self.at_full_precision(logits)
             return F.cross_entropy(logits, labels[rows], reduction="none", label_smoothing=smoothing)
 
         return self._chunks(len(labels)), losses_of
@@ -64,7 +64,7 @@ class OutputLayer(NamedTuple):
         step = max(_CHUNK_LOGITS // len(self.weight), _MIN_ROWS)
         return [slice(start, start + step) for start in range(0, max(rows, 1), step)]
 
-    def _full_precision(self, logits: Tensor) -> Tensor:
+    def at_full_precision(self, logits: Tensor) -> Tensor:
         return self.transform(logits.to(torch.promote_types(logits.dtype, torch.float32)))
 
 

@@ -33,4 +33,4 @@ class ExampleStore(Sequence[Example]):
         if isinstance(index := range(len(self))[index], range):
             return [self[number] for number in index]
         inputs, *rest = pickle.loads(self._bytes[self._starts[index] : self._starts[index + 1]])
-        return Example(self.records[index], list(map(Tokens._make, inputs)), *rest)
+        return Example(self.records[index], [Tokens(*x) for x in inputs], *rest)

@@ -25,7 +25,7 @@ def build_backbone(
     source: Pretrained | None, architecture: str, overrides: Mapping[str, Any], tokenizer: Tokenizer | None = None
 ) -> Backbone:
     """``architecture`` counts only where there is no ``source``."""
-    hardware.disable_cudnn_attention()
+    hardware.expect_many_shapes()
     architecture, stored = (source.architecture, source.config) if source else (architecture, {})
     tokens = len(tokenizer) if tokenizer else 0
     if isinstance(rows := overrides.get("vocab_size"), int) and rows < tokens:

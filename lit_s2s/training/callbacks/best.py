@@ -18,6 +18,7 @@ from lit_s2s.storage.model_folder import read_metadata, write_model
 from lit_s2s.tasks.base import TaskModule
 from lit_s2s.tasks.loading import load
 from lit_s2s.tasks.saving import saved_config
+from lit_s2s.tokenization.loading import OUR_FILE
 from lit_s2s.training.callbacks.history import History
 from lit_s2s.training.callbacks.stopping import check_finite, check_weights
 
@@ -107,6 +108,7 @@ class BestModel(Callback):
     def _check_loads(self, task: TaskModule) -> None:
         """The config and the tokenizer are the same at every step, so damaged ones can be written again."""
         try:
+            (self.folder / OUR_FILE).stat()  # without it the folder would load, with a guessed tokenizer
             self.load(task)
         except Exception as error:  # a damaged file can fail anywhere in the libraries that read it
             if is_out_of_memory(error):
