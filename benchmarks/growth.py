@@ -71,18 +71,21 @@ def documents() -> Iterator[Row]:
     """Models that have learned to find one fact in every 13 characters, of 10 entity types or 44 predicates."""
 
     def fact(kind: int) -> str:
-        subject, obj = "甲" + rng.choice("一二三四"), "乙" + rng.choice("五六七八")
+        subject, obj = "甲" + rng.choice(HAN[2000:2300]), "乙" + rng.choice(HAN[2300:2600])
         return subject + HAN[1000 + kind] + obj + "".join(rng.choices("天地，。", k=8))
 
-    def record(kind: int) -> dict[str, object]:
-        line = fact(kind)
-        return {"text": line, "entities": [[0, 3, f"t{kind % 10}"]], "triples": [[line[:2], f"p{kind}", line[3:5]]]}
+    def record() -> dict[str, object]:
+        facts = {kind: fact(kind) for kind in rng.sample(range(44), 20)}
+        entities = [[13 * number, 13 * number + 3, f"t{kind % 10}"] for number, kind in enumerate(facts)]
+        triples = [[line[:2], f"p{kind}", line[3:5]] for kind, line in facts.items()]
+        return {"text": "".join(facts.values()), "entities": entities, "triples": triples}
 
-    data = write("facts.jsonl", (record(number % 44) for number in range(4400)))
+    data = write("facts.jsonl", (record() for _ in range(600)))
     heads = {"CRF": ("ner",), "GlobalPointer": ("ner", "task.head=global_pointer")}
     heads["relations"] = ("relation", "task.max_distance=217")
     for name, (task, *settings) in heads.items():
-        train(task, data, name, *settings, "optim.lr=5e-3", "optim.head_lr=5e-3", "model.config.positions=rotary")
+        rates = "optim.lr=5e-3", "optim.head_lr=5e-3", "data.batch_size=2"
+        train(task, data, name, *settings, *rates, "model.config.positions=rotary")
         for length in (100_000, 1_000_000):
             document = write("document.txt", ["".join(fact(n % 44) for n in range(length // 13 + 1))[:length]])
             measured = run("predict", name, "--input", document, "--output", "found.jsonl")

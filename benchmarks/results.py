@@ -27,6 +27,10 @@ def _rate(result: dict[str, Any], unit: str = "") -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
+def _largest(shares: dict[str, float]) -> str:
+    return ", ".join(f"{what} {share:.0%}" for what, share in list(shares.items())[:5])
+
+
 def describe_machine() -> str:
     import torch
 
@@ -55,7 +59,7 @@ def table(results: dict[str, Any]) -> str:
         share = ner["lit_s2s"]["rate"] / ner[LIMIT]["rate"]
         lines.append(f"\nNER training reaches {share:.0%} of the {_rate(ner[LIMIT])} tokens/s of its {LIMIT}.")
     profiles = [
-        f"| {CASES[name].title}, {contender} | {', '.join(f'{what} {x:.0%}' for what, x in list(result['profile'].items())[:5])} |"
+        f"| {CASES[name].title}, {contender} | {_largest(result['profile'])} |"
         for name, contenders in results.items()
         for contender, result in contenders.items()
         if "profile" in result

@@ -61,12 +61,15 @@ class Notices:
     def entries(self) -> list[tuple[str, Place, int]]:
         return [(what, self._first[what], count) for what, count in self.counts.items()]
 
-    def report(self) -> None:
+    def messages(self) -> Iterator[str]:
         for what, place, count in self.entries():
             share = f", {count / self.tokens:.2%} of all" if what == UNKNOWN else ""
-            log.warning("%s%s: %s (first at %s)", what, share, f"{count:,}", place)
-        for warning in self.warnings:
-            log.warning("%s", warning)
+            yield f"{what}{share}: {count:,} (first at {place})"
+        yield from self.warnings
+
+    def report(self) -> None:
+        for message in self.messages():
+            log.warning("%s", message)
 
 
 def suggest(word: str, known: Iterable[str], prefix: str = "") -> str:

@@ -6,6 +6,7 @@ A ``resumable`` setting may change when a run is resumed. One with ``group=None`
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from math import inf
 from typing import Any, ClassVar, Literal
 
 from lit_s2s.errors import InputError
@@ -18,6 +19,7 @@ DocumentUnit = Literal["line", "paragraph", "file"]
 EntityHead = Literal["crf", "softmax", "global_pointer"]
 RelationHead = Literal["pairs", "gplinker"]
 LabelKind = Literal["single_label", "multi_label", "regression"]
+ClassWeights = Literal["balanced"] | dict[Any, float] | None
 
 MAX_LENGTH = 512  # tokens, where ``max_length`` is None
 TRAINER_DEFAULTS: Config = {"gradient_clip_val": 1.0, "log_every_n_steps": 10, "num_sanity_val_steps": 0}
@@ -133,6 +135,23 @@ class DecodeSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class OutputSettings(Settings):
+    """What one call to ``predict`` keeps or adds. No model stores them."""
+
+    group = "output"
+    min_score: float | None = setting(None, 0, 1, help="leave out entities, triples and labels that are less probable")
+    top_labels: int | None = setting(None, 1, help="also list this many likeliest classes, with their probabilities")
+
+    def check_fits(self, task: "TaskSettings") -> None:
+        has_classes = isinstance(task, ClassifySettings) and task.kind != "regression"
+        has_scores = has_classes or isinstance(task, NerSettings) or getattr(task, "threshold", None)
+        if self.top_labels and not has_classes:
+            raise InputError("This model has no classes to rank. Leave out `output.top_labels`.")
+        if self.min_score is not None and not has_scores:
+            raise InputError("This model's predictions have no probabilities. Leave out `output.min_score`.")
+
+
+@dataclass(frozen=True, kw_only=True)
 class RunSettings(Settings):
     """A whole config as the user gave it. The class that receives a group checks its keys."""
 
@@ -202,6 +221,9 @@ class RelationSettings(TaskSettings):
 class ClassifySettings(TaskSettings):
     kind: LabelKind | None = None
     labels: Any = None
+    class_weights: ClassWeights = None
+    label_smoothing: float = setting(0.0, 0, 1)
+    threshold: float | None = setting(None, 0.001, 1)
     scale: list[float] | None = setting(None, group=None)
     pairs: bool | None = setting(None, group=None)
 
@@ -211,6 +233,13 @@ class ClassifySettings(TaskSettings):
             raise InputError(
                 "`task.scale` is the mean and standard deviation for `task.kind=regression`. Leave it out."
             )
+        if self.kind == "regression" and (self.class_weights or self.label_smoothing):
+            raise InputError("A regression has no classes. Leave out `task.class_weights` and `task.label_smoothing`.")
+        if self.threshold and self.kind not in (None, "multi_label"):
+            raise InputError(f"`task.threshold` is for multi_label, and this is {self.kind}. Leave it out.")
+        for label, weight in self.class_weights.items() if isinstance(self.class_weights, dict) else ():
+            if isinstance(weight, bool) or not isinstance(weight, int | float) or not 0 <= weight < inf:
+                raise InputError(f"`task.class_weights` gives {label} {weight!r}. Give a number of at least 0.")
 
 
 @dataclass(frozen=True, kw_only=True)

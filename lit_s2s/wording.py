@@ -5,7 +5,10 @@ from collections.abc import Callable
 
 Spelling = Callable[[str, str | None], str]  # a key and perhaps a value -> what the user would type
 
-_SETTING = re.compile(r"`((?:task|model|tokenizer|data|optim|distill|trainer|checkpoint|decode)\.[\w.]+)(?:=([^`]*))?`")
+_SETTING = re.compile(
+    r"`((?:task|model|tokenizer|data|optim|distill|trainer|checkpoint|decode|output)\.[\w.]+)(?:=([^`]*))?`"
+)
+_OPTIONS = ("decode.", "output.")  # of one call
 _PYTHON_VALUES = {"null": "None", "true": "True", "false": "False"}
 _FLAGS = {"data.eval_batch_size": "batch-size", "tokenizer.pre_tokenize": "pre-tokenize", "task._target_": "module"}
 _FLAGS |= {"task.name": "task"}
@@ -27,7 +30,7 @@ def as_argument(key: str, value: str | None) -> str:
     """For Python, where the keys of these groups are a constructor's own arguments and any other group is a dict."""
     if key == "task.name":
         return f"{str(value).title().replace('_', '')}Module"
-    name, _, item = re.sub(r"^(task|model|data|trainer)\.", "", key).replace("_target_", "module").partition(".")
+    name, _, item = re.sub(r"^(task|model|data|trainer|output)\.", "", key).replace("_target_", "module").partition(".")
     name = f"{name}[{item!r}]" if item else name
     if value is None:
         return name
@@ -49,7 +52,12 @@ def as_flag(key: str, value: str | None) -> str:
     """For the other commands. A setting with no flag there belongs to training."""
     if key.startswith("data.fields"):
         return f"--field {as_override(key.removeprefix('data.fields').lstrip('.'), value)}".rstrip()
-    flag = key.removeprefix("decode.").replace("_", "-") if key.startswith("decode.") else _FLAGS.get(key)
+    flag = key.partition(".")[2].replace("_", "-") if key.startswith(_OPTIONS) else _FLAGS.get(key)
     if flag is None:
         return as_override(key, value)
     return f"--{flag}" if value is None else f"--{flag} {value}"
+
+
+def as_request_option(key: str, value: str | None) -> str:
+    """For the server."""
+    return as_override(f"options.{key.partition('.')[2]}" if key.startswith(_OPTIONS) else key, value)

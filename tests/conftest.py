@@ -70,3 +70,18 @@ def cli(capsys, monkeypatch, tmp_path):
     logger = logging.getLogger("lit_s2s")
     logger.handlers, logger.propagate = [], True
     logger.setLevel(logging.NOTSET)
+
+
+@pytest.fixture(scope="session")
+def model_of(tmp_path_factory):
+    """The folder of a tiny trained model, by the name of its variant. No test may change it."""
+    from helpers import trained
+
+    root = tmp_path_factory.mktemp("models")
+
+    def folder(name):
+        if not (root / name).exists():
+            trained(name, root / name)
+        return root / name
+
+    return folder

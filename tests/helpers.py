@@ -231,6 +231,14 @@ def published(folder, kind="BertForPreTraining", **config):
     return model
 
 
+def trained(name, folder):
+    """Saves a model that gets most of its records right, and gives those."""
+    rate = 0.004 if name == "classify" else 0.02  # at the higher one its tanh saturates
+    task, records = variant(name, optim={"lr": rate, "head_lr": rate})
+    fit(task, records, batch_size=7, max_epochs=50, limit_val_batches=0).save(folder)
+    return records
+
+
 def write_jsonl(path, records):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records), encoding="utf-8")

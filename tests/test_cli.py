@@ -18,6 +18,7 @@ from lit_s2s.cli.job import build_task
 from lit_s2s.cli.launch import resolve
 from lit_s2s.cli.main import lightning
 from lit_s2s.cli.overrides import rewrite
+from lit_s2s.validation import flatten
 
 DROPOUT = ["model.config.hidden_dropout_prob=0.2", "model.config.attention_probs_dropout_prob=0.2"]
 
@@ -311,3 +312,32 @@ def test_a_file_s_name_is_never_an_interpolation(cli, tmp_path):
         assert "7 train, 7 val" in cli("train", *TINY_OVERRIDES, "trainer.max_steps=1", *settings).err
         assert (tmp_path / f"run0{number}" / "model").is_dir()
     assert "write \\${ for the characters" in cli("train", "output_dir=a${b}").err
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("--task ner", "task=ner"),
+        ("ner", "task=ner"),
+        ("--batch-size=8", "data.batch_size=8"),
+        ("batch_size=8", "data.batch_size=8"),
+        ("--resume seed=1", "resume=true"),
+        ("epochs=2", "trainer.max_epochs=2"),
+        ("learning_rate=0.1", "optim.lr=0.1"),
+        ("model=bert-base-chinese", "model.pretrained=google-bert/bert-base-chinese"),
+        ("--model bert-base-chinese", "model.pretrained=google-bert/bert-base-chinese"),
+        ("model=hfl/chinese-macbert-base", "model.pretrained=hfl/chinese-macbert-base"),
+        ("model=nezah", "model=nezha"),
+    ],
+)
+def test_a_newcomers_spelling_gets_the_right_one(cli, typed, meant):
+    done = cli("train", *typed.split())
+    assert done.status == 1 and f"Did you mean {meant}?" in done.err
+
+
+def test_the_help_of_train_is_short_and_its_defaults_are_the_real_ones(cli):
+    text, config = cli("train", "--help").out, flatten(yaml.safe_load(cli("train", "--cfg", "job").out))
+    stated = dict(re.findall(r"^  ([\w.]+)=(\S+)", text, re.M))
+    assert len(text.splitlines()) < 40 and len(stated) == 20
+    numbers = {key: float(value) for key, value in stated.items() if value[0].isdigit()}
+    assert numbers and numbers == {key: float(config[key]) for key in numbers}

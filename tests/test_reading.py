@@ -6,7 +6,8 @@ import pytest
 from helpers import python, write_jsonl
 
 from lit_s2s.data.demo import numbers
-from lit_s2s.data.reading import Reader, hold_out
+from lit_s2s.data.holding_out import hold_out
+from lit_s2s.data.reading import Reader
 from lit_s2s.data.records.ner import Document
 from lit_s2s.data.records.seq2seq import Pair
 from lit_s2s.errors import InputError

@@ -2,7 +2,6 @@
 
 import gc
 import io
-import json
 import logging
 import os
 import shlex
@@ -14,7 +13,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 from tqdm import tqdm
 
@@ -132,12 +130,6 @@ def import_quietly(package: str) -> None:
 def quoted(argument: str) -> str:
     """For the user to paste into a shell. The one of Windows knows no single quotes."""
     return subprocess.list2cmdline([argument]) if sys.platform == "win32" else shlex.quote(argument)
-
-
-def json_line(value: Any) -> str:
-    # These three are legal in JSON, but many readers take them for line ends.
-    escapes = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
-    return json.dumps(value, ensure_ascii=False, default=str).translate(escapes)
 
 
 def score_table(split: str, scores: Mapping[str, float], notes: Mapping[str, str]) -> str:

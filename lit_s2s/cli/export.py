@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from lit_s2s.cli.console import import_quietly
+from lit_s2s.cli.models import reading_options
 from lit_s2s.cli.output import check_new_folder
-from lit_s2s.cli.predict import reading_options
 from lit_s2s.data.batching import RecordBatches
 from lit_s2s.data.reading import Reader
 from lit_s2s.errors import InputError, Notices
@@ -41,10 +41,11 @@ def _export_and_compare(model: Any, output: Path, options: Namespace) -> None:
 
     reader = Reader(model.processor.record_type, **reading_options(options)).for_model(model.settings)
     batches = RecordBatches(options.check, reader, BATCH_SIZE, labelled=True, by_length=True)
-    before = score(model.predictor(), Bar(batches, "scoring the model"), reader.notices)
+    before = score(model.predictor(), Bar(batches, "scoring the model"), reader.notices).scores
     reader.notices.report()
     to_onnx.export(model, output, int8=options.int8)
-    after = score(Predictor(output, pre_tokenize=options.pre_tokenize), Bar(batches, "scoring the export"), Notices())
+    export = Predictor(output, pre_tokenize=options.pre_tokenize)
+    after = score(export, Bar(batches, "scoring the export"), Notices()).scores
     print(f"{before['count']:,} records\n{'':<12}{'model':>9}{'export':>9}{'change':>9}")
     for name, value in overall(before).items():
         if isinstance(value, float):

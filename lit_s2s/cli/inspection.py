@@ -15,8 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lit_s2s import hub
-from lit_s2s.cli.console import json_line
-from lit_s2s.cli.predict import reading_options
+from lit_s2s.cli.models import reading_options
 from lit_s2s.data import RECORD_TYPES
 from lit_s2s.data.context import describe
 from lit_s2s.data.files import DataFile
@@ -24,6 +23,7 @@ from lit_s2s.data.reading import Reader
 from lit_s2s.data.record import Record
 from lit_s2s.data.rows import field_names
 from lit_s2s.data.task_hints import fitting_task, intended_task, is_text, read_for_task
+from lit_s2s.data.writing.sheets import json_line
 from lit_s2s.errors import InputError, log
 from lit_s2s.schema import TASK_SETTINGS
 from lit_s2s.storage.exported import ExportedModel, is_export

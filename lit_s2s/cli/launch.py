@@ -29,9 +29,10 @@ from yaml import YAMLError
 from lit_s2s import schema
 from lit_s2s.cli.console import import_quietly
 from lit_s2s.cli.job import JOB_VARIABLE, check_config, run_job
-from lit_s2s.cli.overrides import CONF, rewrite
+from lit_s2s.cli.overrides import CONF, class_weights, rewrite
 from lit_s2s.cli.run_folder import check_run_folder, owning
 from lit_s2s.cli.student import student_overrides
+from lit_s2s.cli.suggestions import check_outer_keys, check_spelling, for_model
 from lit_s2s.cli.sweep import Sweep
 from lit_s2s.cluster import is_first_rank, launched_as
 from lit_s2s.errors import InputError, log, suggest
@@ -74,6 +75,7 @@ def launch(arguments: list[str]) -> None:
     if JOB_VARIABLE in os.environ:
         _run(json.loads(os.environ[JOB_VARIABLE]))
         return
+    check_spelling(arguments)
     sweep, single, launcher = Sweep(), [], launched_as()
 
     def start(composed: DictConfig) -> float | None:
@@ -153,6 +155,9 @@ def _call_hydra(function: Callable[[DictConfig], Any], arguments: list[str]) -> 
         group, _, name = str(error.missing_cfg_file).rpartition("/")
         if group == "hydra/sweeper" and name == "optuna":
             raise InputError("Optuna is not installed. Install lit-s2s with its extra [optuna].") from None
+        if (typed_model := str(error.missing_cfg_file)).startswith("model/") or f"model={typed_model}" in arguments:
+            name = typed_model.removeprefix("model/")
+            raise InputError(f"There is no model {name!r}. {for_model(name, error.options or ())}") from None
         remedy = suggest(name, error.options, f"{group}=") if error.options else "Check the path."
         raise InputError(f"There is no {group or 'configuration'} {name!r}. {remedy}") from None
     except (HydraException, OmegaConfBaseException, YAMLError) as error:
@@ -177,7 +182,10 @@ def resolve(composed: DictConfig, overrides: list[str]) -> dict[str, Any]:
     except OmegaConfBaseException as error:
         raise _as_input_error(error) from None
     demo = config.pop("demo", {})
+    check_outer_keys(config)
     check_config(config)
+    if isinstance(weights := config["task"].get("class_weights"), str) and weights.startswith("{"):
+        config["task"]["class_weights"] = class_weights(weights)
     if config["data"].get("train") is None:
         if "model.pretrained" in typed and config["model"].get("pretrained"):
             demo = {name: section for name, section in demo.items() if name not in ("model", "optim")}

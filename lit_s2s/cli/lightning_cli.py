@@ -9,7 +9,8 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from lit_s2s import compat
-from lit_s2s.cli.console import json_line, score_table
+from lit_s2s.cli.console import score_table
+from lit_s2s.data.writing.sheets import json_line
 from lit_s2s.errors import InputError
 from lit_s2s.schema import MAX_EPOCHS, TRAINER_DEFAULTS, CheckpointSettings, RunSettings
 from lit_s2s.storage.pretrained import read_checkpoint

@@ -10,10 +10,13 @@ from typing import Any, get_args
 
 from lit_s2s import wording
 from lit_s2s.cli import console, inspection, vocabulary
+from lit_s2s.cli.evaluate import run_evaluate
 from lit_s2s.cli.export import export_model, import_model
-from lit_s2s.cli.predict import run_evaluate, run_predict
+from lit_s2s.cli.predict import run_predict
+from lit_s2s.cli.serve import KEY_VARIABLE, run_serve
 from lit_s2s.data import RECORD_TYPES
-from lit_s2s.schema import DataSettings, DecodeSettings, DocumentUnit, TokenizerSettings
+from lit_s2s.schema import DataSettings, DecodeSettings, DocumentUnit, OutputSettings, TokenizerSettings
+from lit_s2s.validation import Settings
 
 
 def train() -> None:
@@ -62,19 +65,35 @@ def _parser() -> argparse.ArgumentParser:
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     subparsers.add_parser("train", help="train a model; with no data, run a demo")
 
-    predict = subparsers.add_parser("predict", help="write one JSON line for each input, in order")
+    predict = subparsers.add_parser("predict", help="write a prediction for each input, in order")
     predict.set_defaults(run=run_predict)
     _add_model(predict)
     inputs = predict.add_mutually_exclusive_group(required=True)
     inputs.add_argument("--text", nargs="+", action="extend", metavar="T", help="one or more inputs")
-    inputs.add_argument("--input", metavar="FILE", help="a file, folder or glob; labels are not needed")
-    predict.add_argument("--output", metavar="FILE", help="instead of stdout")
+    inputs.add_argument("--input", metavar="FILE", help="a file, folder or glob, or - for stdin; labels are not needed")
+    predict.add_argument("--text-pair", nargs="+", action="extend", metavar="T", help="a second text for each --text")
+    predict.add_argument(
+        "--output", metavar="FILE", help="a table if .xlsx, .csv or .tsv; columns if .bio; or JSON lines"
+    )
+    predict.add_argument("--output-format", choices=["doccano", "label-studio"], help="pre-annotations for that tool")
+    _add_settings(predict, OutputSettings)
 
     evaluate = subparsers.add_parser("evaluate", help="score a model on a labelled file, as one JSON object")
     evaluate.set_defaults(run=run_evaluate)
     _add_model(evaluate)
     evaluate.add_argument("file", metavar="FILE", help="a file, folder or glob")
     evaluate.add_argument("--scores", choices=["csl"], help="count ROUGE and BLEU as the published CSL tables do")
+    evaluate.add_argument(
+        "--errors", metavar="FILE", help="every wrong record, the surest first: .jsonl, .xlsx or .csv"
+    )
+    evaluate.add_argument("--report", metavar="FILE", help="an HTML page of scores, kinds of error and worst examples")
+
+    about = f"Serve a model over HTTP. If {KEY_VARIABLE} is set, requests must give that key."
+    serve = subparsers.add_parser("serve", help="answer POST /predict, with a page to try it", description=about)
+    serve.set_defaults(run=run_serve)
+    _add_model(serve)
+    serve.add_argument("--host", default="127.0.0.1", help="by default, only this machine can connect")
+    serve.add_argument("--port", type=_port, default=8000, metavar="N", help="by default 8000; 0 takes a free one")
 
     inspect = subparsers.add_parser("inspect", help="show what is read from files, before any training")
     inspect.set_defaults(run=inspection.inspect)
@@ -91,9 +110,9 @@ def _parser() -> argparse.ArgumentParser:
     export = _add_export_and_import(subparsers)
     train, trim, extend = _add_tokenizer(subparsers)
 
-    for subparser in (predict, evaluate, export):
+    for subparser in (predict, evaluate, serve, export):
         subparser.add_argument("--module", metavar="CLASS", help="if your own task class saved the model")
-    for subparser in (predict, evaluate, inspect, export, trim, extend):
+    for subparser in (predict, evaluate, serve, inspect, export, trim, extend):
         subparser.add_argument("--pre-tokenize", metavar="FUNCTION", help="if the model splits words with your own")
     for subparser in (predict, evaluate, inspect, export, train, trim):
         reading = subparser.add_argument_group("reading, for when detection cannot tell")
@@ -108,6 +127,9 @@ def _parser() -> argparse.ArgumentParser:
         reading.add_argument(
             "--field", action="append", default=[], type=_field, metavar="ROLE=NAME", help="a name or a column number"
         )
+    for subparser in (predict, evaluate, serve):
+        group = subparser.add_argument_group("generation, where it should differ from the model's saved settings")
+        _add_settings(group, DecodeSettings)
     return parser
 
 
@@ -165,16 +187,24 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
         "--batch-size", type=_positive, default=DataSettings.eval_batch_size, metavar="N", help="per device"
     )
     parser.add_argument("--precision", default="32-true", help="32-true, bf16-mixed, auto for the faster, or int8")
-    decoding = parser.add_argument_group("generation, where it should differ from the model's saved settings")
-    for setting in fields(DecodeSettings):
+
+
+def _add_settings(parser: Any, group: type[Settings]) -> None:
+    for setting in fields(group):
         kind, metavar = (float, "X") if setting.type in (float, float | None) else (int, "N")
         flag = "--" + setting.name.replace("_", "-")
-        decoding.add_argument(flag, type=kind, metavar=metavar, help=setting.metadata["help"])
+        parser.add_argument(flag, type=kind, metavar=metavar, help=setting.metadata["help"])
 
 
 def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text} is not a whole number above 0")
+    return int(text)
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError(f"{text} is not a port from 0 to 65535")
     return int(text)
 
 

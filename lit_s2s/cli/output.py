@@ -22,14 +22,14 @@ def check_new_folder(name: str) -> Path:
     return folder
 
 
-def check_output(path: Path, sources: Iterable[Path], what: str) -> None:
+def check_output(path: Path, sources: Iterable[Path], what: str, flag: str) -> None:
     """Refuse to overwrite one of the ``sources``, under any of its names."""
     if (status := _status(path)) is None:
-        _check_can_create(real_path(path).parent)
+        _check_can_create(real_path(path).parent, flag)
     elif stat.S_ISDIR(status.st_mode):
-        raise InputError("--output is a folder. Name a file.", path)
+        raise InputError(f"{flag} is a folder. Name a file.", path)
     elif stat.S_ISREG(status.st_mode) and any(source.exists() and path.samefile(source) for source in sources):
-        raise InputError(f"--output is {what}. Name another file.", path)
+        raise InputError(f"{flag} is {what}. Name another file.", path)
 
 
 @contextmanager
@@ -96,8 +96,8 @@ def _status(path: Path) -> os.stat_result | None:
         return None
 
 
-def _check_can_create(folder: Path) -> None:
+def _check_can_create(folder: Path, flag: str = "--output") -> None:
     """So that a fault is found now, and not after the work."""
     nearest = next(path for path in (folder, *folder.parents) if path.exists())
     if not os.access(nearest, os.W_OK):
-        raise InputError("this folder is read-only. Name another place for --output.", nearest)
+        raise InputError(f"this folder is read-only. Name another place for {flag}.", nearest)

@@ -9,6 +9,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
+from lit_s2s.errors import InputError
+
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf" / "config.yaml").is_file() else _PACKAGE.parent / "conf"
 
@@ -64,6 +66,8 @@ def rewrite(arguments: list[str]) -> list[str]:
             elif not (name.startswith("hydra") or "/" in name):
                 key = f"++{name}"
             value = _class_names(value) if name == "task.labels" else value
+            if name == "task.class_weights" and value.startswith("{"):  # Hydra's keys cannot be Chinese
+                value = QuotedString(value, Quote.single).with_quotes()
             overrides.append(f"{key}={_literal(value, sweeping, is_path=name in _PATHS)}")
     return [*_QUIET, *overrides, *flags]
 
@@ -94,3 +98,14 @@ def _literal(value: str, sweeping: bool, *, is_path: bool = False) -> str:
     if sweeping and "," in value:
         return ",".join(_literal(item, False) for item in value.split(","))
     return QuotedString(value, Quote.single).with_quotes()
+
+
+def class_weights(text: str) -> dict[str, float]:
+    """From ``{good:1,bad:2.5}``. A name is taken as it is written, with or without quotes."""
+    try:
+        pairs = (item.rpartition(":") for item in text.removeprefix("{").removesuffix("}").split(","))
+        return {name.strip().strip("'\""): float(weight) for name, _, weight in pairs}
+    except ValueError:
+        raise InputError(
+            f"`task.class_weights` is {text}. Write it as '{{good:1,bad:2.5}}', with the quotes."
+        ) from None

@@ -1,139 +1,119 @@
-"""``predict`` and ``evaluate``."""
+"""``predict``."""
 
 import os
 import sys
 from argparse import Namespace
-from contextlib import nullcontext
-from dataclasses import fields
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import repeat
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
-from lit_s2s import hub
-from lit_s2s.cli.console import import_quietly, json_line
-from lit_s2s.cli.output import check_output, open_output
+from lit_s2s.cli import models
+from lit_s2s.cli.output import open_output
 from lit_s2s.cluster import is_first_rank, launched_as
-from lit_s2s.data import RECORD_TYPES
 from lit_s2s.data.batching import InInputOrder, RecordBatches
 from lit_s2s.data.paths import find_files
-from lit_s2s.data.reading import Reader
-from lit_s2s.errors import InputError, Notices
-from lit_s2s.inference.predictor import Predictor, open_for_inference
+from lit_s2s.data.writing import annotation
+from lit_s2s.data.writing.sheets import SHEET_SUFFIXES, json_line
+from lit_s2s.data.writing.tables import Write, table
+from lit_s2s.errors import InputError, Notices, log
 from lit_s2s.progress import Bar
-from lit_s2s.schema import DecodeSettings
-from lit_s2s.storage.exported import ExportedModel, is_export
+from lit_s2s.schema import OutputSettings
+
+_TOOLS = {"doccano": annotation.doccano, "label-studio": annotation.label_studio}
 
 
 def run_predict(options: Namespace) -> None:
-    inputs = find_files([options.input]) if options.input else []
-    output = Path(options.output).expanduser() if options.output and is_first_rank() else None
-    if output:
-        formats = {kind for record_type in RECORD_TYPES.values() for kind in record_type.formats}
-        companions = [file for kind in formats for file in map(kind.companion, inputs) if file]
-        check_output(output, [*inputs, *companions], "one of the inputs")
-    _check_readable_twice(inputs, options)
-    is_parallel = options.devices > 1 or launched_as()
-    saved = _open(options, "lightning" if is_parallel else "torch")
-    if output:
-        check_output(output, hub.model_files(options.model), "part of the model")
-    role = saved.processor_type.record_type.input_role()
-    source = options.input or [{role: _decoded_argument(text)} for text in options.text]
+    outputs = models.check_inputs(find_files([options.input]) if options.input else [], options, ["--output"])
+    is_parallel, output = options.devices > 1 or launched_as(), outputs.get("--output")
+    saved = models.open_model(options, "lightning" if is_parallel else "torch")
+    models.check_spares_model(outputs, options)
+    kind, settings = _output_kind(options, saved), models.given(options, OutputSettings)
+    if options.text_pair and options.input:
+        raise InputError("--text-pair goes with --text. In a file, give each record a text_pair.")
+    source = options.input or _typed_records(options, saved)
+    if source == "-" and sys.stdin.isatty() and not output and kind == "jsonl":
+        _predict_interactively(models.load_predictor(saved, options), settings)
+        return
 
     with open_output(output) if output else nullcontext(sys.stdout) as file:
-
-        def write(predictions: list[dict[str, Any]]) -> None:
-            file.writelines(json_line(prediction) + "\n" for prediction in predictions)
-            file.flush()
-
         if is_parallel:
             from lit_s2s.training import inference
 
-            inference.predict(*_task_and_data(saved, options, predict=source), write, **_hardware(options))
+            task, data = models.task_and_data(saved, options, predict=source)
+            task.processor.with_options(settings)  # a fault in them is reported once, before other ranks start
+            with _writing(kind, file, output, data.streams["predict"]) as write:
+                inference.predict(task, data, write, settings, **models.hardware_options(options))
         else:
-            _predict_in_this_process(saved, options, source, write)
+            reader, notices = models.reader_for(saved, options), Notices()
+            batches = RecordBatches(source, reader, options.batch_size, labelled=False, by_length=True)
+            reader.notices.report()  # any fault in the input is found before the weights load
+            predictor = models.load_predictor(saved, options)
+            processor = predictor.processor.with_options(settings)
+            with _writing(kind, file, output, batches) as write:
+                in_order = InInputOrder(batches.indices(), write)
+                for records in Bar(batches, "predicting"):
+                    in_order(predictor.predict_examples(processor.examples(records, notices), processor))
+            notices.report()
 
 
-def _predict_in_this_process(saved: Any, options: Namespace, source: Any, write: Any) -> None:
-    batches = _batches(saved, options, source, labelled=False)  # finds any fault before weights load
-    predictor, notices = load_predictor(saved, options), Notices()
-    write = InInputOrder(batches.indices(), write)
-    for records in Bar(batches, "predicting"):
-        write(predictor.predict_examples(predictor.processor.examples(records, notices)))
-    notices.report()
+def _output_kind(options: Namespace, saved: Any) -> str:
+    suffix, task = Path(options.output or "").suffix.lower(), saved.processor_type.record_type.task
+    if options.output_format and suffix in (*SHEET_SUFFIXES, ".bio"):
+        raise InputError(
+            f"--output-format {options.output_format} writes JSON. Name a .json or .jsonl file.", options.output
+        )
+    if suffix == ".bio" and task != "ner":
+        raise InputError(f"BIO columns hold entities, and this is a {task} model. Name a .csv file.", options.output)
+    if suffix in (".xls", ".parquet", ".ods"):
+        raise InputError(f"lit_s2s writes no {suffix} files. Name a .xlsx, .csv, .tsv or .jsonl file.", options.output)
+    if options.output_format and task not in ("ner", "classify", "relation", "seq2seq"):
+        raise InputError(f"A {task} model gives nothing to annotate. Leave out --output-format.")
+    return options.output_format or (suffix if suffix in (*SHEET_SUFFIXES, ".bio") else "jsonl")
 
 
-def _batches(saved: Any, options: Namespace, source: Any, *, labelled: bool) -> RecordBatches:
-    reader = Reader(saved.processor_type.record_type, **reading_options(options), document=options.document or "line")
-    reader = reader.for_model(saved.settings)
-    batches = RecordBatches(source, reader, options.batch_size, labelled=labelled, by_length=True)
-    reader.notices.report()
-    return batches
-
-
-def load_predictor(saved: Any, options: Namespace) -> Predictor:
-    device = options.accelerator
-    if not isinstance(saved, ExportedModel) and options.precision != "int8":  # which run on the CPU
-        from lit_s2s import hardware
-
-        device = hardware.choose_accelerator(hardware.this_machine(), device, 1)
-    return Predictor(saved, device=device, precision=options.precision, module=options.module)
-
-
-def run_evaluate(options: Namespace) -> None:
-    _check_readable_twice(find_files([options.file]), options)
-    saved = _open(options, "lightning")
-    if options.scores and saved.processor_type.record_type.task != "seq2seq":
-        raise InputError(f"--scores {options.scores} is for seq2seq models. Leave it out.")
-    if isinstance(saved, ExportedModel):
-        from lit_s2s.inference.scoring import score
-
-        batches, notices = _batches(saved, options, options.file, labelled=True), Notices()
-        scores = score(load_predictor(saved, options), Bar(batches, "scoring"), notices)
-        notices.report()
+@contextmanager
+def _writing(
+    kind: str, file: TextIO, path: Path | None, batches: RecordBatches
+) -> Iterator[Callable[[list[dict[str, Any]]], None]]:
+    """Yields a function that is given the predictions in the order of the input, a few at a time."""
+    writer: AbstractContextManager[Write]
+    records: Iterator[Any] = batches.records()
+    if kind == "jsonl" or not is_first_rank():  # a prediction has all that is written, so no record is read again
+        writer, records = nullcontext(lambda _, prediction: file.write(json_line(prediction) + "\n")), repeat(None)
+    elif path and kind in SHEET_SUFFIXES:
+        writer = table(file, path, batches.reader)
     else:
-        from lit_s2s.training import inference
+        writer = _TOOLS.get(kind, annotation.bio)(file)
 
-        task, data = _task_and_data(saved, options, test=options.file)
-        if options.scores:
-            task.use_csl_scores()
-        scores = inference.evaluate(task, data, **_hardware(options))
-    if is_first_rank():
-        print(json_line(scores))
+    def write(predictions: list[dict[str, Any]]) -> None:
+        for prediction in predictions:
+            write_one(next(records), prediction)
+        file.flush()
 
-
-def _hardware(options: Namespace) -> dict[str, Any]:
-    return {"accelerator": options.accelerator, "devices": options.devices, "precision": options.precision}
+    with writer as write_one:
+        yield write
 
 
-def _check_readable_twice(files: list[Path], options: Namespace) -> None:
-    if options.devices > 1 and (pipe := next((file for file in files if not file.is_file()), None)):
-        raise InputError("each device reads the input, so it cannot be a pipe. Save it as a file.", pipe)
+def _typed_records(options: Namespace, saved: Any) -> list[dict[str, str]]:
+    record_type = saved.processor_type.record_type
+    if not options.text_pair:
+        return [{record_type.input_role(): _decoded_argument(text)} for text in options.text]
+    if "text_pair" not in record_type.roles:
+        raise InputError(f"A {record_type.task} model reads one text. Leave out --text-pair.")
+    if len(options.text_pair) != len(options.text):
+        raise InputError(
+            f"--text has {len(options.text)} texts and --text-pair {len(options.text_pair)}. Give one for each."
+        )
+    pairs = zip(map(_decoded_argument, options.text), map(_decoded_argument, options.text_pair), strict=True)
+    return [{"text": text, "text_pair": pair} for text, pair in pairs]
 
 
-def _open(options: Namespace, package: str) -> Any:
-    if not is_export(options.model):
-        import_quietly(package)
-    elif options.devices > 1 or launched_as():
-        raise InputError("an ONNX export runs in one process, on all cores. Leave out --devices.", options.model)
-    decode = {
-        setting.name: x for setting in fields(DecodeSettings) if (x := getattr(options, setting.name)) is not None
-    }
-    return open_for_inference(options.model, options.pre_tokenize).with_decode(decode)
-
-
-def _task_and_data(saved: Any, options: Namespace, **split: Any) -> tuple[Any, Any]:
-    """The data is read first, so that a fault in it costs no wait for weights."""
-    from lit_s2s.tasks.loading import unbuilt_task
-    from lit_s2s.training.inference import SortedData
-
-    task, reading = unbuilt_task(saved, options.module), reading_options(options)
-    data = SortedData(**split, eval_batch_size=options.batch_size, document=options.document, **reading)
-    data.prepare(task, list(split)).report()
-    saved.load_into(task)
-    return task, data
-
-
-def reading_options(options: Namespace) -> dict[str, Any]:
-    return {"format": options.format, "encoding": options.encoding, "fields": dict(options.field)}
+def _predict_interactively(predictor: Any, settings: dict[str, Any]) -> None:
+    log.info("Type a text and press Enter. Ctrl-C ends.")
+    for line in sys.stdin:
+        print(json_line(predictor.predict(line.rstrip("\r\n"), **settings)[0]), flush=True)
 
 
 def _decoded_argument(text: str) -> str:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lit_s2s import hub
+from lit_s2s.cli.models import reading_options
 from lit_s2s.cli.output import check_new_folder
-from lit_s2s.cli.predict import reading_options
 from lit_s2s.data import RECORD_TYPES
 from lit_s2s.data.corpus import Corpus
 from lit_s2s.data.files import DataFile

@@ -62,7 +62,7 @@ class RecordBatches:
     def __init__(
         self, data: Data, reader: Reader[Any], batch_size: int, *, labelled: bool, by_length: bool = False
     ) -> None:
-        self.data, self.reader, self.batch_size = data, reader.with_fresh_notices(), batch_size
+        self.data, self.reader, self.batch_size = data, reader, batch_size
         self.labelled, self.by_length = labelled, by_length
         self.lengths = array("i", (sum(map(len, record.inputs)) for record in reader.stream(data, labelled=labelled)))
 
@@ -79,8 +79,11 @@ class RecordBatches:
     def _count(self) -> int:
         return sum(1 for _ in self.indices())
 
+    def records(self) -> Iterator[Record]:
+        return self.reader.with_fresh_notices().stream(self.data, labelled=self.labelled)
+
     def __iter__(self) -> Iterator[list[Record]]:
-        records = enumerate(self.reader.with_fresh_notices().stream(self.data, labelled=self.labelled))
+        records = enumerate(self.records())
         held, read = dict[int, Record](), 0
         for batch in self.indices():
             needed = max(read, max(batch) + 1)

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from lit_s2s.data import limits
 from lit_s2s.data.context import ReadContext
@@ -11,6 +12,7 @@ from lit_s2s.data.tables import HEADER_SEARCH, Cells
 from lit_s2s.errors import InputError
 
 QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+_FORMULA = re.compile(r"(?!-[\d.]+(e-?\d+)?\Z)'*\s*[-=+@]")
 
 
 def kind_of_table(file: DataFile, context: ReadContext) -> str | None:
@@ -27,12 +29,24 @@ def kind_of_table(file: DataFile, context: ReadContext) -> str | None:
     return "tsv" if sum("\t" in line.strip(" ") for line in lines) > len(lines) / 2 else by_name
 
 
+def guarded(value: Any) -> Any:
+    """A cell to write. An apostrophe before a text keeps a spreadsheet from running it as a formula."""
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+
+def unguarded(rows: Iterable[Cells], file: DataFile, context: ReadContext) -> Iterator[Cells]:
+    for line, cells in rows:
+        plain = [cell[1:] if cell[:1] == "'" and _FORMULA.match(cell, 1) else cell for cell in cells]
+        context.notices.add("rows read without the ' that marks a cell as no formula", file.at(line), plain != cells)
+        yield line, plain
+
+
 def quoted_rows(file: DataFile, delimiter: str, context: ReadContext) -> Iterator[Cells]:
     """Spaces that open a cell are part of a text with offsets, unless the file pads its delimiters."""
     bare = QUOTED.sub('"', file.head)
     is_padded = delimiter in bare and not re.search(f"{re.escape(delimiter)}[^ \n]", bare)
     skip_spaces = is_padded or f'{delimiter} "' in bare or not context.record_type.has_offsets
-    return split_rows(file, file.lines(verbatim=True), delimiter, skip_spaces=skip_spaces)
+    return unguarded(split_rows(file, file.lines(verbatim=True), delimiter, skip_spaces=skip_spaces), file, context)
 
 
 def split_rows(

@@ -17,6 +17,7 @@ import chardet
 from xopen import xopen
 
 from lit_s2s.data import limits
+from lit_s2s.data.paths import STDIN
 from lit_s2s.errors import InputError, Place, memory_advice, no_room
 
 _HEAD = 1 << 18  # bytes or characters
@@ -59,7 +60,8 @@ class DataFile:
     def unpacked(self) -> Iterator[Any]:
         try:
             # Opened by descriptor, a file has no name, so its content decides how it is unpacked.
-            with os.fdopen(os.open(self._content, _READ), "rb") as raw, xopen(raw, "rb", threads=0) as file:
+            descriptor = os.dup(0) if self._content == STDIN else os.open(self._content, _READ)
+            with os.fdopen(descriptor, "rb") as raw, xopen(raw, "rb", threads=0) as file:
                 yield file
         except (InputError, MemoryError):
             raise

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from lit_s2s.errors import InputError, Notices, Place
 
+STDIN = Path("-")
 _NOT_DATA = (".", "~$", "__MACOSX", "__pycache__", "README", "LICENSE")
 _BRAT_SETTINGS = ("annotation.conf", "visual.conf", "tools.conf", "kb_shortcuts.conf")
 
@@ -18,7 +19,9 @@ def find_files(paths: Iterable[str | os.PathLike[str]], notices: Notices | None 
         path = Path(name).expanduser()
         if any(len(os.fsencode(part)) > 255 for part in path.parts):
             raise InputError(f"{str(name)[:30]}... is no path. Give texts as dicts, such as {{'text': ...}}.")
-        matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+        matches = [path]
+        if path != STDIN and not path.exists():
+            matches = sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
         if not matches:
             raise InputError(f"there is no such file or folder. Check the path; it is relative to {Path.cwd()}.", path)
         for match in matches:

@@ -1,7 +1,6 @@
 """Reads paths or dicts as checked records."""
 
 import os
-import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -40,6 +39,7 @@ class Reader(Generic[R]):
     notices: Notices = field(default_factory=Notices, init=False)
     inferred: Layout = field(default_factory=Layout, init=False)  # the layout of what this reader has read
     found: dict[str, str] = field(default_factory=dict, init=False)  # file -> its format and encoding
+    columns: dict[str, bool] = field(default_factory=dict, init=False)  # of unlabelled rows; True if any has a value
 
     def __post_init__(self) -> None:
         kinds: list[Format | RowFormat] = [*self.record_type.formats, *self.record_type.row_formats]
@@ -91,7 +91,13 @@ class Reader(Generic[R]):
         return list(self.records(self.item_rows(items, labelled), labelled=labelled))
 
     def records(self, rows: Iterator[Row], *, labelled: bool) -> Iterator[R]:
+        rows = rows if labelled else map(self._note_columns, rows)
         return self.record_type.parse_all(rows, self.context(labelled=labelled))
+
+    def _note_columns(self, row: Row) -> Row:
+        for name, value in (*row.extra.items(), *row.fields.items()):
+            self.columns[name] = self.columns.get(name) or not (value is None or (isinstance(value, str) and not value))
+        return row
 
     def has_labels(self, item: Any) -> bool:
         """Whether this is a dict with an answer."""
@@ -194,21 +200,3 @@ def as_paths(data: Data) -> list[str | os.PathLike[str]]:
     """The paths that ``data`` names; none if it is a sequence of records."""
     items = [data] if isinstance(data, str | os.PathLike) else data
     return list(items) if all(isinstance(item, str | os.PathLike) for item in items) else []
-
-
-def hold_out(records: list[R], size: float | None, seed: int) -> tuple[list[R], list[R]]:
-    chosen = held_out_indices(len(records), size, seed, "records")
-    return [r for i, r in enumerate(records) if i not in chosen], [r for i, r in enumerate(records) if i in chosen]
-
-
-def held_out_indices(total: int, size: float | None, seed: int, what: str) -> set[int]:
-    """A seeded validation set of ``size`` items, or of that share if it is below 1."""
-    if size is None:
-        size = min(max(total // 20, 1), 2000)
-    count = int(size) if size >= 1 else max(round(size * total), 1)
-    if count >= total:
-        raise InputError(
-            f"Holding out {count:,} of {total:,} {what} for validation leaves none to train on. "
-            "Give more data, lower `data.val_size`, or name `data.val`."
-        )
-    return set(random.Random(seed).sample(range(total), count))

@@ -1,13 +1,16 @@
 """What every task's record type provides."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 from lit_s2s.data.context import Layout, ReadContext
-from lit_s2s.data.rows import Format, Row, RowFormat
+from lit_s2s.data.rows import Format, Row, RowFormat, brief
 from lit_s2s.errors import Place
+
+_CONFLICTS_SHOWN = 20
 
 
 @dataclass(kw_only=True)
@@ -75,6 +78,24 @@ class Record(ABC):
         """The texts that a model is given."""
         return (next(iter(self.texts().values())),)
 
+    def input_fields(self) -> dict[str, str]:
+        return dict(zip(self.texts(), self.inputs, strict=False))
+
     def prompt(self) -> str:
         """An input to show a demo's model on."""
         return self.inputs[0]
+
+
+def conflicts(labelled: Iterable[tuple[str, str, Place]], what: str) -> list[str]:
+    """For ``inspect``: the strings that have different labels in different places, the commonest first."""
+    counts, places = dict[str, Counter[str]](), dict[tuple[str, str], Place]()
+    for text, label, place in labelled:
+        counts.setdefault(text, Counter())[label] += 1
+        places.setdefault((text, label), place)
+    texts = sorted((text for text in counts if len(counts[text]) > 1), key=lambda text: -counts[text].total())
+    lines = [f"{what} that are labelled in conflicting ways: {len(texts):,}"] if texts else []
+    for text in texts[:_CONFLICTS_SHOWN]:
+        (usual, most), *others = counts[text].most_common()
+        rarer = ", ".join(f"{label} {count:,} ({places[text, label]})" for label, count in others[:5])
+        lines.append(f"  {brief(text)}: {usual} {most:,}, {rarer}")
+    return lines

@@ -88,6 +88,8 @@ def _note_rivals(role: str, used: str, others: dict[str, Any], place: Place, con
         return
     usual = context.roles[role]
     rivals = [name for name, value in others.items() if fold(name) in usual and value and isinstance(value, str | list)]
+    if used == "label" and "score" in rivals:  # as ``predict`` writes them
+        rivals.remove("score")
     if trained is not None and fold(trained) not in usual and used != role:
         rivals.append(str(trained))
     for name in rivals:

@@ -1,6 +1,7 @@
 """From a batch to predictions: by search in tasks that generate, and by the head's own decoding in the others."""
 
 import zlib
+from dataclasses import replace
 from typing import Any, cast
 
 import torch
@@ -20,6 +21,7 @@ from lit_s2s.processing.sections import Rows, Section, find_in_sections, needs_s
 def predict_batch(network: Network, processor: Processor[Any], batch: Batch, scores: Any = None) -> list[Prediction]:
     """``scores`` are the head's, if the caller has them."""
     processor = batch.processor or processor
+    batch = replace(batch, processor=processor)
     if processor.generation():
         outputs = generate(cast(LanguageHead, network.head), processor, batch)
     elif batch.logits_processors:
@@ -38,7 +40,8 @@ def decode_in_sections(network: Network, processor: Processor[Any], batch: Batch
     def decode(hidden: Tensor, section: Section) -> list[Any]:
         nonlocal loss
         own, read, example = section
-        part = Batch((example,), [], Ragged.of([len(read)]), network.head.targets([example])).to(hidden.device)
+        part = Batch((example,), [], Ragged.of([len(read)]), network.head.targets([example]), processor=processor)
+        part = part.to(hidden.device)
         scores = network.score(hidden, part)
         if example.target is not None:
             loss = loss + network.head.loss(scores, part) * len(own) / len(read)

@@ -1,1 +1,1 @@
-"""One evaluator for each task: its metrics, and the worst examples for the report."""
+"""An evaluator for each task, the analysis of its errors, and the report."""

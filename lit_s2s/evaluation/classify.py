@@ -1,7 +1,6 @@
 """Accuracy and F1 of classes; correlation of values."""
 
-from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,11 +8,11 @@ from torch import Tensor
 from torchmetrics.functional import pearson_corrcoef, spearman_corrcoef
 
 from lit_s2s.distributed import all_gather_objects
-from lit_s2s.evaluation.base import ErrorExample, Evaluation, Evaluator, TextSegment, plain, predicts_too_little
+from lit_s2s.evaluation.base import Evaluator, predicts_too_little
+from lit_s2s.evaluation.results import Evaluation
 from lit_s2s.metrics.classes import ClassScores
 from lit_s2s.metrics.names import by_type
 from lit_s2s.nn.network import Batch
-from lit_s2s.processing.classify import label_text
 from lit_s2s.processing.spec import ModelSpec
 
 _METRICS = {
@@ -21,7 +20,6 @@ _METRICS = {
     "multi_label": ("micro_f1", "macro_f1", "accuracy"),
     "regression": ("spearman", "pearson"),
 }
-_MAX_MATRIX, _CONFUSED_PAIRS = 60, 50  # with more classes than the first, the report lists this many pairs instead
 
 
 class ClassifyEvaluator(Evaluator):
@@ -32,26 +30,14 @@ class ClassifyEvaluator(Evaluator):
         self.kind, labels = spec.settings.kind, spec.settings.labels
         self.metric_names = _METRICS[self.kind]
         self.classes = ClassScores([str(label) for label in labels])
-        self.confusion = Counter[tuple[int, int]]()  # by gold and predicted class; a matrix would be mostly zeros
         self.values: list[tuple[float, float]] = []  # predicted and gold; a rank correlation needs all of them
 
-    def update_metrics(self, head: Any, batch: Batch, scores: Any, predictions: list[Any]) -> Iterator[ErrorExample]:
+    def update_metrics(self, head: Any, batch: Batch, scores: Any, predictions: list[Any]) -> None:
         outputs, golds = head.decode(scores, batch), [example.target for example in batch.examples]
         if self.kind == "regression":
             self.values += [(output[0], gold) for output, gold in zip(outputs, golds, strict=True)]
         else:
             self.classes.update(self._one_hot(outputs), self._one_hot(golds))
-        if self.kind == "single_label":
-            self.confusion.update((min(gold), min(output)) for gold, output in zip(golds, outputs, strict=True))
-        for record, prediction, output, gold in zip(batch.records, predictions, outputs, golds, strict=True):
-            if self.kind == "regression":
-                severity = abs(output[0] - gold)
-            else:  # a wrong label counts for more, the surer the model is of it
-                severity = sum(1 + output.get(label, 0) for label in output.keys() ^ set(gold))
-            lines = dict(zip(("Text", "Pair"), map(plain, record.inputs), strict=False))
-            lines["Gold"] = [TextSegment(label_text(record.label))]
-            lines["Predicted"] = [TextSegment(label_text(prediction["label"]), "wrong")]
-            yield ErrorExample(severity, str(record.place), f"score {label_text(prediction['score'])}", lines)
 
     def diagnose(self, scores: Mapping[str, float]) -> str | None:
         rows = by_type(scores).values()
@@ -72,20 +58,4 @@ class ClassifyEvaluator(Evaluator):
             pairs, self.values = sorted(pair for shard in all_gather_objects(self.values) for pair in shard), []
             measures = {"spearman": spearman_corrcoef, "pearson": pearson_corrcoef}
             return {name: measure(*torch.tensor(pairs).T).nan_to_num() for name, measure in measures.items()}
-        if self.kind == "single_label":
-            counts, self.confusion = sum(all_gather_objects(self.confusion), Counter()), Counter()
-            result.tables |= _confusion_table(counts, self.classes.labels)
         return self.classes.compute()
-
-
-def _confusion_table(counts: Counter[tuple[int, int]], names: Sequence[str]) -> dict[str, list[list[str | int]]]:
-    """The last name is for labels that the model does not have, which it never predicts."""
-    classes = range(len(names) - 1)
-    rows: list[list[str | int]]
-    if len(classes) <= _MAX_MATRIX:
-        golds = sorted({gold for gold, _ in counts})
-        rows = [[names[gold], *(counts[gold, predicted] for predicted in classes)] for gold in golds]
-        return {"Confusion matrix: gold in rows, predicted in columns": [["", *names[:-1]], *rows]}
-    wrong = sorted((-count, gold, predicted) for (gold, predicted), count in counts.items() if gold != predicted)
-    rows = [[f"{names[gold]} → {names[predicted]}", -count] for count, gold, predicted in wrong[:_CONFUSED_PAIRS]]
-    return {"The most confused pairs": [["gold → predicted", "records"], *rows]} if rows else {}

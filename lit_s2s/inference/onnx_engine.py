@@ -34,7 +34,7 @@ class OnnxEngine:
         self.output = self.session.get_outputs()[-1].name
         try:
             with np.load(model.folder / HEAD_WEIGHTS) as weights:
-                self.decode = build_head(self.processor, dict(weights))
+                self.head_weights = dict(weights)
         except (OSError, ValueError, EOFError, BadZipFile) as error:
             raise InputError(f"it cannot be read ({error}). Copy it again.", model.folder / HEAD_WEIGHTS) from None
 
@@ -43,11 +43,12 @@ class OnnxEngine:
     ) -> list[Prediction]:
         if logits_processors:
             raise InputError(f"A {processor.spec.task} model generates no text. Leave out logits_processors.")
+        decode = build_head(processor, self.head_weights)
         windows = self._run([tokens for example in examples for tokens in example.inputs])
         if needs_sections(processor, examples):
-            outputs = find_in_sections(processor, examples, Rows(windows, np.concatenate), lambda x, _: self.decode(x))
+            outputs = find_in_sections(processor, examples, Rows(windows, np.concatenate), lambda x, _: decode(x))
         else:
-            outputs = [self.decode(np.concatenate([next(windows) for _ in example.inputs])) for example in examples]
+            outputs = [decode(np.concatenate([next(windows) for _ in example.inputs])) for example in examples]
         return processor.predictions(examples, outputs)
 
     def embed(self, texts: Sequence[str], pooling: str | None, batch_size: int) -> NoReturn:

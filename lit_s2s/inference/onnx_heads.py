@@ -11,6 +11,7 @@ import numpy as np
 
 from lit_s2s.data.tags import read_tag_names
 from lit_s2s.processing import findings
+from lit_s2s.processing.base import threshold_of
 from lit_s2s.processing.relation import MAX_DISTANCE
 from lit_s2s.processing.spans import MIN_SPAN_WIDTH, Span
 
@@ -22,7 +23,7 @@ def build_head(processor: Any, weights: Weights) -> Callable[[np.ndarray], Any]:
     """From a record's ``[outputs, features]`` to what the torch head's ``decode`` gives."""
     settings = processor.settings
     if processor.spec.task == "classify":
-        return lambda logits: findings.classes(settings.kind, logits[0])
+        return lambda logits: findings.classes(settings, processor.output, logits[0])
     if "transitions" in weights:
         to_spans: Any = findings.bio_spans
         if settings.imported:
@@ -41,7 +42,7 @@ def build_head(processor: Any, weights: Weights) -> Callable[[np.ndarray], Any]:
             ends, starts = (_global_pointer(weights, name, distance + 1, hidden) for name in ("ends.", "starts."))
             return findings.gplinker_links(mentions, ends > 0, starts > 0)
         pair_logits = partial(_pair_logits, weights, _linear(weights, "features", hidden))
-        return findings.pair_links(mentions, pair_logits, settings.threshold, distance)
+        return findings.pair_links(mentions, pair_logits, threshold_of(settings, processor.output), distance)
 
     return links
 

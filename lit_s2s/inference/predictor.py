@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
 
 from lit_s2s.data.batching import InInputOrder, sorted_batches
 from lit_s2s.data.reading import Reader
-from lit_s2s.errors import memory_advice
+from lit_s2s.errors import Notices, memory_advice
 from lit_s2s.processing.base import Example, Inputs, Prediction, Processor
 from lit_s2s.processing.store import ExampleStore
 from lit_s2s.schema import DataSettings, ModelName
@@ -46,6 +46,11 @@ def open_for_inference(model: ModelName, pre_tokenize: str | Splitter | None = N
     from lit_s2s.storage.saved import open_model
 
     return open_model(model, pre_tokenize)
+
+
+def parse_inputs(processor: Processor[Any], inputs: Inputs) -> tuple[list[Any], Notices]:
+    reader = Reader(processor.record_type).for_model(processor.settings)
+    return reader.parse([inputs] if isinstance(inputs, str | dict) else inputs, labelled=False), reader.notices
 
 
 class Predictor:
@@ -99,15 +104,27 @@ class Predictor:
         *,
         batch_size: int = BATCH_SIZE,
         logits_processors: Sequence[Callable[..., Any]] = (),
-        **decode: Any,
+        **options: Any,
     ) -> list[Prediction]:
-        """One dict for each text or record, in order. Keywords replace the ``decode`` settings for this call."""
-        processor = self.processor.with_decode(decode)
-        reader = Reader(processor.record_type).for_model(processor.settings)
-        records = reader.parse([inputs] if isinstance(inputs, str | dict) else inputs, labelled=False)
-        examples = ExampleStore(processor, records, reader.notices)
-        reader.notices.report()
-        batches, predictions = list(sorted_batches(examples.lengths, batch_size)), list[Prediction]()
+        """One dict for each text or record, in order.
+
+        The options are ``min_score``, ``top_labels``, and ``decode`` settings that replace the model's for this call.
+        """
+        processor = self.processor.with_options(options)
+        records, notices = parse_inputs(processor, inputs)
+        examples = ExampleStore(processor, records, notices)
+        notices.report()
+        return self.predict_in_batches(examples, examples.lengths, batch_size, processor, logits_processors)
+
+    def predict_in_batches(
+        self,
+        examples: Sequence[Example],
+        lengths: Sequence[int],
+        batch_size: int,
+        processor: Processor[Any],
+        logits_processors: Sequence[Callable[..., Any]] = (),
+    ) -> list[Prediction]:
+        batches, predictions = list(sorted_batches(lengths, batch_size)), list[Prediction]()
         collect = InInputOrder(batches, predictions.extend)
         for batch in batches:
             collect(self.predict_examples([examples[index] for index in batch], processor, logits_processors))
@@ -120,7 +137,7 @@ class Predictor:
         processor: Processor[Any] | None = None,
         logits_processors: Sequence[Callable[..., Any]] = (),
     ) -> list[Prediction]:
-        """One batch. ``processor`` is one with other ``decode`` settings."""
+        """One batch. ``processor`` is one with a call's own options."""
         return self.engine.predict(examples, processor or self.processor, logits_processors)
 
     def embed(self, texts: str | Sequence[str], *, pooling: Pooling = "mean", batch_size: int = BATCH_SIZE) -> Any:

@@ -1,11 +1,15 @@
 """Scores of entities, triples and classes without torch. They are those of the evaluators, less the loss."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from lit_s2s.errors import Notices
+from lit_s2s.evaluation.analysis import ErrorAnalysis, combine
+from lit_s2s.evaluation.comparing import COMPARERS
+from lit_s2s.evaluation.results import Evaluation
 from lit_s2s.inference.predictor import Predictor
 from lit_s2s.metrics import counts
 from lit_s2s.processing.base import Example, Prediction
@@ -13,19 +17,24 @@ from lit_s2s.processing.base import Example, Prediction
 _Results = Iterable[tuple[Example, Prediction]]
 
 
-def score(predictor: Predictor, batches: Iterable[Sequence[Any]], notices: Notices) -> dict[str, Any]:
+def score(
+    predictor: Predictor, batches: Iterable[Sequence[Any]], notices: Notices, *, keeps_errors: bool = False
+) -> Evaluation:
     """``batches`` are of labelled records."""
-    count, spec = 0, predictor.processor.spec
+    count, spec, analysis = 0, predictor.processor.spec, ErrorAnalysis(keeps_errors)
 
     def results() -> _Results:
         nonlocal count
         for records in batches:
             examples = predictor.processor.examples(records, notices)
             count += len(examples)
-            yield from zip(examples, predictor.predict_examples(examples), strict=True)
+            pairs = list(zip(examples, predictor.predict_examples(examples), strict=True))
+            analysis.add(COMPARERS[spec.task](spec.settings, *pair) for pair in pairs)
+            yield from pairs
 
     scores = _SCORERS[spec.task](spec.settings, results())
-    return {"count": count} | {name: x if isinstance(x, str) else x.item() for name, x in scores.items()}
+    scores = {"count": count} | {name: value.item() for name, value in scores.items()}
+    return replace(combine(spec, [analysis]), scores=scores, notes={"mode": "strict"} if spec.task == "ner" else {})
 
 
 def _entities(settings: Any, results: _Results) -> dict[str, Any]:
@@ -37,7 +46,7 @@ def _entities(settings: Any, results: _Results) -> dict[str, Any]:
         return set(predicted), set(gold)
 
     scores = _matches(settings, (sides(*result) for result in results))
-    return scores | {"token_f1": counts.precision_recall_f1(tokens)["f1"], "mode": "strict"}
+    return scores | {"token_f1": counts.precision_recall_f1(tokens)["f1"]}
 
 
 def _triples(settings: Any, results: _Results) -> dict[str, Any]:

@@ -25,7 +25,7 @@ from lit_s2s.tasks.saving import subclass_name
 
 _OPSET = 18
 _ONE_FILE_BYTES = 1_800_000_000  # a protobuf ends at 2 GiB
-_RUNTIME_PACKAGES = ("chardet", "filelock", "numpy", "onnxruntime", "tokenizers", "tqdm", "xopen")
+_RUNTIME_PACKAGES = ("chardet", "filelock", "jinja2", "numpy", "onnxruntime", "tokenizers", "tqdm", "xopen")
 
 # The chain has one more state, the edge of the sequence, which it starts in. Untagged positions change nothing.
 _VITERBI = """

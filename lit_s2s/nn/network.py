@@ -1,7 +1,7 @@
 """A network is a backbone and a head. Callers know both only through the protocols here."""
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf
@@ -19,9 +19,10 @@ from lit_s2s.nn.divergence import softmax_divergence
 from lit_s2s.nn.kernels import dropout
 from lit_s2s.nn.packing import Blocking, Movable, Packed, Ragged
 from lit_s2s.processing.base import Example, Processor, Tokens
-from lit_s2s.schema import OptimSettings
+from lit_s2s.schema import OptimSettings, OutputSettings
 
 ParamGroup = tuple[Iterable[nn.Parameter], float]  # with their learning rate
+RowName = tuple[str, Hashable]  # a group of rows, such as the starts of spans, and the label within it
 
 
 @dataclass
@@ -37,7 +38,7 @@ class Batch(Movable):
     filler: bool = False  # it only keeps an idle rank in sync, and has no weight
     micro_batches: tuple["Batch", ...] = ()  # in a step's first micro-batch: all of this rank's, on the CPU
     # The options of one call to ``predict``.
-    processor: Processor[Any] | None = None  # one with that call's ``decode`` settings
+    processor: Processor[Any] | None = None  # one with that call's ``decode`` and ``output`` settings
     logits_processors: Sequence[Callable[[Tensor, Tensor], Tensor]] = ()
 
     @property
@@ -47,6 +48,10 @@ class Batch(Movable):
     @property
     def count(self) -> int:
         return sum(example.count for example in self.examples)
+
+    @property
+    def output(self) -> OutputSettings:
+        return (self.processor or Processor).output
 
     def split_on_host(self, rows: Tensor) -> list[np.ndarray]:
         """``[outputs, ...]`` as one array for each record of a task that finds spans."""
@@ -154,6 +159,10 @@ class Head(Protocol):
 
     def param_groups(self, optim: OptimSettings) -> list[ParamGroup]:
         return [(self.parameters(), max(1e-3, optim.lr) if optim.head_lr is None else optim.head_lr)]
+
+    def row_names(self) -> dict[str, list[RowName]]:
+        """For each tensor whose size depends on the labels, what its rows stand for."""
+        return {}
 
     def for_export(self) -> ExportHead | None:
         return None

@@ -1,15 +1,17 @@
 """What every task's processor does: records to examples, and a head's decoded outputs to predictions."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 from lit_s2s.data.record import Record
 from lit_s2s.errors import SPELLED_OUT, UNKNOWN, InputError, Notices, Place
 from lit_s2s.processing.spec import Family, ModelSpec
-from lit_s2s.schema import DecodeSettings, TaskSettings
+from lit_s2s.schema import DecodeSettings, OutputSettings, TaskSettings
 from lit_s2s.tokenization.tokenizer import Encoding, Tokenizer
+from lit_s2s.validation import build, check_names
 
 S = TypeVar("S", bound=TaskSettings)
 Inputs = str | dict[str, Any] | Sequence[str | dict[str, Any]]
@@ -53,6 +55,8 @@ class Processor(ABC, Generic[S]):
     families: ClassVar[tuple[Family, ...]] = ("bert", "encoder")  # the kinds of backbone that the task can use
     default_architecture: ClassVar[str] = "bert"
     head_settings: ClassVar[tuple[str, ...]] = ()  # those that a pretrained head brings, unless the user sets them
+    keeps_absent_labels: ClassVar[bool] = True  # those of a pretrained head, if the data has no new ones
+    output = OutputSettings()
 
     def __init__(self, spec: ModelSpec[S]) -> None:
         self.spec, self.settings, self.tokenizer = spec, spec.settings, spec.tokenizer
@@ -73,8 +77,13 @@ class Processor(ABC, Generic[S]):
 
     @classmethod
     def can_reuse_head(cls, settings: Any, saved: Mapping[str, Any]) -> bool:
-        """Whether the head of a pretrained model of this task, whose settings are ``saved``, fits ``settings``."""
-        return set(map(str, settings.labels)) <= set(map(str, saved["labels"]))
+        """Whether a pretrained head of this task, whose settings are ``saved``, is of the kind that is asked for."""
+        return True
+
+    @classmethod
+    def with_labels(cls, settings: Any, labels: list[Any]) -> Any:
+        """The settings of a pretrained head, for a head like it that has these labels."""
+        return replace(settings, labels=labels)
 
     @abstractmethod
     def examples(self, records: Sequence[Any], notices: Notices) -> list[Example]: ...
@@ -95,9 +104,17 @@ class Processor(ABC, Generic[S]):
         """How to generate, in tasks that do."""
         return None
 
-    def with_decode(self, options: Mapping[str, Any]) -> Self:
-        """A processor like this one, for a call with other decoding options."""
-        return type(self)(replace(self.spec, settings=self.settings.with_decode(options))) if options else self
+    def with_options(self, options: Mapping[str, Any]) -> Self:
+        """A processor like this one, for a call with its own ``decode`` and ``output`` settings."""
+        if not options:
+            return self
+        check_names(options, [*asdict(self.output), *asdict(DecodeSettings())], "")
+        output = {name: value for name, value in options.items() if hasattr(self.output, name)}
+        decode = {name: value for name, value in options.items() if name not in output}
+        new = type(self)(replace(self.spec, settings=self.settings.with_decode(decode))) if decode else copy.copy(self)
+        new.output = build(OutputSettings, asdict(self.output) | output, "output")
+        new.output.check_fits(self.settings)
+        return new
 
     def direct_examples(self, records: Sequence[Any], notices: Notices, draw_seed: Callable[[], int]) -> list[Example]:
         """``examples``, for records that come from a direct call and not from a data module."""
@@ -131,6 +148,11 @@ class Processor(ABC, Generic[S]):
             notices.add(SPELLED_OUT, place, sum(map(self.tokenizer.control_ids.__contains__, ids)))
             notices.add(UNKNOWN, place, 0 if unknown is None else ids.count(unknown))
         return encodings
+
+
+def threshold_of(settings: Any, output: OutputSettings) -> float:
+    """The probability above which a triple, or one of several labels, is predicted."""
+    return (settings.threshold or 0.5) if output.min_score is None else output.min_score
 
 
 def resolve_labels(given: Sequence[Any], found: Iterable[tuple[Any, Place]]) -> list[Any]:

@@ -1,5 +1,6 @@
 """One label, several, or a number, for a text or a pair of texts."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -7,8 +8,8 @@ from statistics import fmean, pstdev
 from typing import Any
 
 from lit_s2s.data.records.classify import ClassifyRecord, kind_of
-from lit_s2s.errors import InputError, Notices, log
-from lit_s2s.processing.base import Example, Prediction, Processor, Tokens, resolve_labels
+from lit_s2s.errors import InputError, Notices, log, suggest
+from lit_s2s.processing.base import Example, Prediction, Processor, Tokens, resolve_labels, threshold_of
 from lit_s2s.schema import ClassifySettings
 from lit_s2s.tokenization.tokenizer import Tokenizer
 
@@ -18,6 +19,7 @@ class ClassifyProcessor(Processor[ClassifySettings]):
 
     record_type = ClassifyRecord
     head_settings = ("labels", "kind", "scale", "pairs")
+    keeps_absent_labels = False
 
     @classmethod
     def fit_to_data(
@@ -32,20 +34,31 @@ class ClassifyProcessor(Processor[ClassifySettings]):
             values = [record.value for record in records]
             scale = settings.scale or [fmean(values), pstdev(values) or 1.0]
             return replace(settings, kind=kind, labels=["value"], scale=scale)
-        found = ((label, record.place) for record in records for label in _labels(record, settings.kind, known))
+        found = [(label, record.place) for record in records for label in _labels(record, settings.kind, known)]
         labels = resolve_labels(settings.labels, found)
         if kind == "single_label" and len(labels) < 2:
             raise InputError("all records have one label. Check it with lit-s2s inspect.", records[0].place.file)
-        return replace(settings, kind=kind, labels=labels)
+        weights = settings.class_weights
+        if weights == "balanced":  # for several labels, a class's positives then weigh as much as its negatives
+            counts, total = Counter(str(label) for label, _ in found), len(records)
+            weights = {
+                label: max(total - count, 1) / count if kind == "multi_label" else total / (len(counts) * count)
+                for label, count in sorted(counts.items())
+            }
+        return replace(settings, kind=kind, labels=labels, class_weights=weights)
 
     @classmethod
     def with_defaults(cls, settings: ClassifySettings) -> ClassifySettings:
-        return replace(settings, kind=settings.kind or "single_label")
+        if settings.class_weights == "balanced":
+            raise InputError("`task.class_weights=balanced` counts the training data. Use a TextDataModule.")
+        weights, names = {str(k): x for k, x in (settings.class_weights or {}).items()}, list(map(str, settings.labels))
+        if names and (unknown := min(weights.keys() - set(names), default=None)) is not None:
+            raise InputError(f"`task.class_weights` names {unknown}, which is not a class. {suggest(unknown, names)}")
+        return replace(settings, kind=settings.kind or "single_label", class_weights=weights or None)
 
     @classmethod
     def can_reuse_head(cls, settings: ClassifySettings, saved: Mapping[str, Any]) -> bool:
-        same_labels = not settings.labels or set(map(str, settings.labels)) == set(map(str, saved["labels"]))
-        return settings.kind in (None, saved["kind"]) and same_labels  # 0 and 1 mean something else in each data set
+        return settings.kind in (None, saved["kind"])
 
     def examples(self, records: Sequence[ClassifyRecord], notices: Notices) -> list[Example]:
         texts = [text for record in records for text in record.inputs]
@@ -58,11 +71,17 @@ class ClassifyProcessor(Processor[ClassifySettings]):
         return examples
 
     def prediction(self, example: Example, output: dict[int, float]) -> Prediction:
-        labels, scores = [self.settings.labels[number] for number in output], [round(x, 4) for x in output.values()]
-        if self.settings.kind == "multi_label":
-            return example.record.texts() | {"label": labels, "score": scores}
-        label = scores[0] if self.settings.kind == "regression" else labels[0]
-        return example.record.texts() | {"label": label, "score": scores[0]}
+        kind, top_labels, names = self.settings.kind, self.output.top_labels, self.settings.labels
+        ranked = [{"label": names[n], "score": round(output[n], 4)} for n in sorted(output, key=lambda n: -output[n])]
+        answer: Prediction
+        if kind == "multi_label":
+            numbers = [n for n in output if not top_labels or output[n] > threshold_of(self.settings, self.output)]
+            answer = {"label": [names[n] for n in numbers], "score": [round(output[n], 4) for n in numbers]}
+        elif kind == "regression":
+            answer = dict.fromkeys(("label", "score"), ranked[0]["score"])
+        else:
+            answer = ranked[0] if ranked[0]["score"] >= (self.output.min_score or 0) else ranked[0] | {"label": None}
+        return example.record.texts() | answer | ({"top_labels": ranked[:top_labels]} if top_labels else {})
 
     def describe(self, prediction: Prediction) -> str:
         return f"{prediction['text']} -> {label_text(prediction['label'])}"
@@ -71,7 +90,7 @@ class ClassifyProcessor(Processor[ClassifySettings]):
         pairs, limit = self.settings.pairs, self.input_limit
         if pairs is not None and pairs != (len(texts) == 2):
             raise InputError(
-                "this model reads pairs. Give a file, or dicts, with a text and a text_pair in each record."
+                "this model reads pairs. Give each record a text and a text_pair; beside --text, that is --text-pair."
                 if pairs
                 else "this model reads one text, and the record has two. Name the column with `data.fields.text=N`.",
                 record.place,

@@ -6,20 +6,28 @@ from typing import Any
 import numpy as np
 
 from lit_s2s.data.tags import Entity, Tag, find_runs
+from lit_s2s.processing.base import threshold_of
 from lit_s2s.processing.relation import OBJECT, SUBJECT, Link
 from lit_s2s.processing.spans import Span
+from lit_s2s.schema import ClassifySettings, OutputSettings
 
 _MAX_SPANS = 128  # in a window's length of text; only an untrained model finds more
 _PAIRS_AT_ONCE = 8192
 
 
-def classes(kind: str | None, scores: np.ndarray) -> dict[int, float]:
-    """The predicted class ids with their probabilities; or, in regression, 0 with the value."""
-    if kind == "regression":
+def classes(settings: ClassifySettings, output: OutputSettings, scores: np.ndarray) -> dict[int, float]:
+    """The predicted class ids and any top labels, with their probabilities; or, in regression, 0 with the value."""
+    if settings.kind == "regression":
         return {0: float(scores[0])}
-    if kind == "multi_label":
-        return {label: float(sigmoid(scores[label])) for label in np.flatnonzero(scores > 0).tolist()}
-    return {int(scores.argmax()): float(1 / np.exp(scores - scores.max()).sum())}
+    scores = scores.astype(np.float64)
+    if settings.kind == "multi_label":
+        probabilities = sigmoid(scores)
+        predicted = np.flatnonzero(probabilities > threshold_of(settings, output)).tolist()
+    else:
+        probabilities = np.exp(scores - np.logaddexp.reduce(scores))
+        predicted = [int(scores.argmax())]
+    top = np.argsort(-scores, kind="stable")[: output.top_labels].tolist() if output.top_labels else []
+    return {label: float(probabilities[label]) for label in predicted + top}
 
 
 def bio_spans(path: Sequence[int], marginals: np.ndarray, next_tag_probs: np.ndarray) -> Iterator[Span]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from lit_s2s.data.records.ner import Document
+from lit_s2s.data.tags import read_tag_names
 from lit_s2s.errors import InputError, Notices
 from lit_s2s.processing.base import Example, Prediction, resolve_labels
 from lit_s2s.processing.spans import MIN_SPAN_WIDTH, Span, SpanProcessor, Units, span_width
@@ -32,7 +33,18 @@ class NerProcessor(SpanProcessor[NerSettings]):
     @classmethod
     def can_reuse_head(cls, settings: NerSettings, saved: Mapping[str, Any]) -> bool:
         heads = [saved["head"]] if "head" in saved else ["crf", "softmax"]  # a token classifier of transformers
-        return settings.head in heads and super().can_reuse_head(settings, saved)
+        return settings.head in heads
+
+    @classmethod
+    def with_labels(cls, settings: NerSettings, labels: list[str]) -> NerSettings:
+        """Another tool's head keeps its tags, and a new type gets the same prefixes as the others."""
+        if not settings.imported:
+            return replace(settings, labels=labels)
+        tags = dict(zip(settings.imported["tags"], read_tag_names(settings.imported["tags"]), strict=True))
+        names = [name for name, tag in tags.items() if tag.label in labels or tag.label not in settings.labels]
+        roles = dict.fromkeys(tag.role for tag in tags.values() if tag.label in settings.labels)
+        names += [f"{role}-{label}" for label in labels if label not in settings.labels for role in roles]
+        return replace(settings, labels=labels, imported=settings.imported | {"tags": names})
 
     @property
     def tags_cls_and_sep(self) -> bool:
@@ -81,6 +93,7 @@ class NerProcessor(SpanProcessor[NerSettings]):
         entities = [
             {"start": start, "end": end, "label": label, "text": text[start:end], "score": round(score, 4)}
             for (start, end, label), score in found.items()
+            if round(score, 4) >= (self.output.min_score or 0)
         ]
         return {"text": text, "entities": entities}
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from lit_s2s.data.batching import chunks
-from lit_s2s.data.records.relation import RelationRecord, Triple
+from lit_s2s.data.records.relation import RelationRecord, Triple, find_mention
 from lit_s2s.errors import InputError, Notices
 from lit_s2s.processing.base import Example, Prediction, resolve_labels
 from lit_s2s.processing.spans import MIN_SPAN_WIDTH, SpanProcessor, Units, find_units, span_width
@@ -53,7 +53,7 @@ class RelationProcessor(SpanProcessor[RelationSettings]):
 
     @classmethod
     def can_reuse_head(cls, settings: RelationSettings, saved: Mapping[str, Any]) -> bool:
-        return settings.head in (None, saved["head"]) and super().can_reuse_head(settings, saved)
+        return settings.head in (None, saved["head"])
 
     def target(self, record: RelationRecord, units: Units, notices: Notices) -> list[Link] | None:
         if record.triples is None:
@@ -106,9 +106,7 @@ def _link(triple: Triple, text: str, units: Units, predicates: list[str]) -> Lin
 
 
 def _find(mention: str, other: str, text: str, units: Units) -> range:
-    """Files give no offsets, so a mention is its first occurrence that is not inside the other mention."""
-    masked = text.replace(other, "\0" * len(other)) if mention in other and mention != other else text
-    start = (masked if mention in masked else text).find(mention)
+    start = find_mention(mention, other, text)
     return units.covering(start, start + len(mention)) if mention and start >= 0 else range(0)
 
 

@@ -4,7 +4,6 @@ import csv
 import filecmp
 import io
 import os
-import re
 import secrets
 import shutil
 import time
@@ -13,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
+from lit_s2s.data.delimited import guarded
 from lit_s2s.errors import InputError, log, no_room
 
 _DRAFTS = ".*.draft"
@@ -135,13 +135,8 @@ def write_text(path: Path, text: str) -> None:
 
 def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     """Safe to open in a spreadsheet: no text becomes a formula, and Chinese is not garbled."""
-
-    def cell(value: Any) -> Any:
-        is_formula = isinstance(value, str) and re.match(r"\s*(?!-[\d.e-]+$)[-=+@]", value)
-        return f"'{value}" if is_formula else value
-
     names, text = list({name: None for row in rows for name in row}), io.StringIO()
-    csv.writer(text).writerows([map(cell, names), *([cell(row.get(name)) for name in names] for row in rows)])
+    csv.writer(text).writerows([map(guarded, names), *([guarded(row.get(name)) for name in names] for row in rows)])
     write_text(path, content if (content := text.getvalue()).isascii() else f"\ufeff{content}")
 
 

@@ -13,6 +13,7 @@ from lit_s2s.data.reading import Reader
 from lit_s2s.errors import InputError, log
 from lit_s2s.nn.backbones.hf import is_saved_config
 from lit_s2s.nn.network import Backbone, Head, Network
+from lit_s2s.nn.relabelling import carry_over
 from lit_s2s.processing import PROCESSORS
 from lit_s2s.processing.base import Processor
 from lit_s2s.processing.spec import DESCRIPTIONS, T5_TYPES, ModelSpec, family_of, usual_tokenizer
@@ -101,7 +102,7 @@ class ModelBuilder:
         # Pretrained weights are on the CPU, and Lightning may have made the GPU the default.
         with loading_weights(), torch.device("cpu"):
             backbone = build_backbone(source, self.architecture, self.config, tokenizer)
-            settings, reuses_head = self._with_pretrained_head(settings, source)
+            settings, pretrained_settings = self._with_pretrained_head(settings, source)
             settings = self.processor_type.with_defaults(settings)
             if getattr(settings, "labels", None) == []:
                 raise InputError("The labels come from the training data. Use a TextDataModule, or set `task.labels`.")
@@ -109,32 +110,34 @@ class ModelBuilder:
             head: Any = build_head(spec, backbone)
         if not self.processor_type.head_settings and not hasattr(head, "output_layer"):
             raise InputError(f"A {self.task} head must predict tokens. Adjust the one that super().build_head returns.")
-        if source and reuses_head and list(head.parameters()):
-            if not source.is_ours and getattr(settings, "scale", None):
-                standardize_output(source.weights.tensors, *settings.scale)
-            is_same_class = subclass == source.stored.get("module", {}).get("name")
-            unfit = [] if is_same_class else source.weights.unfit(head, head.prefix)
-            if head.prefix == "lm_head" and "lm_head.transform.weight" not in source.weights:
-                log.warning("%s has no language-model head, so that part starts from scratch.", source.name)
-            elif unfit and head.prefix == "head":
-                log.warning(_NEW_HEAD)
+        if source and pretrained_settings and list(head.parameters()):
+            labels = getattr(pretrained_settings, "labels", None)
+            if labels == getattr(settings, "labels", None):
+                _load_head(source, head, settings, subclass)
             else:
-                source.weights.load_into(head, head.prefix, skip=unfit)
-                if unfit:
-                    log.warning("%s has no %s, so that part starts from scratch.", source.name, ", ".join(unfit))
+                with torch.device("cpu"):
+                    pretrained_head = build_head(replace(spec, settings=pretrained_settings), backbone)
+                if _load_head(source, pretrained_head, settings, subclass):
+                    is_kept = carry_over(pretrained_head, head)
+                    log.warning("%s", _changed_labels(labels or [], settings.labels) if is_kept else _NEW_HEAD)
         return spec, Network(backbone, head)
 
-    def _with_pretrained_head(self, settings: Any, source: Pretrained | None) -> tuple[Any, bool]:
-        """Whether the checkpoint's head is reused, and the settings that go with that."""
-        if source is None or not self.processor_type.head_settings:
-            return settings, True
+    def _with_pretrained_head(self, settings: Any, source: Pretrained | None) -> tuple[Any, Any]:
+        """The model's settings; and those of the checkpoint's head, or None if none of that head is kept."""
+        processor = self.processor_type
+        if source is None or not processor.head_settings:
+            return settings, settings
         saved = settings.if_not_saved | source.head if source.head.get("task") == self.task else {}
-        if saved and self.processor_type.can_reuse_head(settings, saved):
-            unset = [name for name in self.processor_type.head_settings if getattr(settings, name) is None]
-            return replace(settings, **{name: saved.get(name) for name in ("labels", *unset)}), True
-        if saved or classifier_of(source.stored):
-            log.warning(_NEW_HEAD)
-        return settings, False
+        ours, theirs = set(map(str, settings.labels)), set(map(str, saved.get("labels", ())))
+        if not (saved and processor.can_reuse_head(settings, saved) and (ours & theirs or not ours)):
+            if saved or classifier_of(source.stored):
+                log.warning(_NEW_HEAD)
+            return settings, None
+        unset = [name for name in processor.head_settings if getattr(settings, name) is None]
+        pretrained = replace(settings, **{name: saved.get(name) for name in ("labels", *unset)})
+        if not ours or ours == theirs or (ours < theirs and processor.keeps_absent_labels and not self.settings.labels):
+            return pretrained, pretrained
+        return processor.with_labels(pretrained, settings.labels), pretrained
 
     def resumed_spec(self, spec: ModelSpec[Any], saved: Mapping[str, Any]) -> ModelSpec[Any]:
         """A run resumes with the tokenizer and head that it took from its pretrained model, even if this release would
@@ -152,11 +155,42 @@ class ModelBuilder:
         if saved and former != spec.settings and all(saved.get(k, x) == x for k, x in former.if_not_saved.items()):
             spec = replace(spec, settings=former)
         saved_head: Config = {name: saved.get(name) for name in self.processor_type.head_settings}
-        if saved_head.get("labels") and set(map(str, saved_head["labels"])) <= set(map(str, spec.settings.labels)):
+        ours, theirs = (
+            set(map(str, getattr(spec.settings, "labels", ()))),
+            set(map(str, saved_head.get("labels") or ())),
+        )
+        if theirs and (theirs <= ours or ours <= theirs):
             settings = replace(spec.settings, **saved_head)
-            if settings != spec.settings and self.pretrained and classifier_of(Pretrained(self.pretrained).stored):
+            if settings != spec.settings and self.pretrained and Pretrained(self.pretrained).head.get("labels"):
                 spec = replace(spec, settings=settings)
         return spec
+
+
+def _load_head(source: Pretrained, head: Any, settings: Any, subclass: str | None) -> bool:
+    """Whether the checkpoint has this head."""
+    if not source.is_ours and getattr(settings, "scale", None):
+        standardize_output(source.weights.tensors, *settings.scale)
+    is_same_class = subclass == source.stored.get("module", {}).get("name")
+    unfit = [] if is_same_class else source.weights.unfit(head, head.prefix)
+    if head.prefix == "lm_head" and "lm_head.transform.weight" not in source.weights:
+        log.warning("%s has no language-model head, so that part starts from scratch.", source.name)
+        return False
+    if unfit and head.prefix == "head":
+        log.warning(_NEW_HEAD)
+        return False
+    source.weights.load_into(head, head.prefix, skip=unfit)
+    if unfit:
+        log.warning("%s has no %s, so that part starts from scratch.", source.name, ", ".join(unfit))
+    return True
+
+
+def _changed_labels(old: Sequence[Any], new: Sequence[Any]) -> str:
+    before, after = set(map(str, old)), set(map(str, new))
+    changes = {"New": sorted(after - before), "Dropped": sorted(before - after)}
+    lists = (
+        f" {what}: {', '.join(names[:20])}{', ...' if names[20:] else ''}." for what, names in changes.items() if names
+    )
+    return f"The pretrained head keeps what it has learned of {len(before & after):,} labels." + "".join(lists)
 
 
 def _check_family(architecture: str, processor_type: type[Processor[Any]]) -> str:

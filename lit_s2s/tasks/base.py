@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import torch
 from lightning import Callback, LightningModule
@@ -19,7 +19,8 @@ from lit_s2s.data.reading import Reader
 from lit_s2s.decoding.predict import predict_batch
 from lit_s2s.distributed import ChildResult, all_gather_objects, first_rank_writes, gathered, is_writer
 from lit_s2s.errors import InputError, log
-from lit_s2s.evaluation.base import Evaluation, Evaluator
+from lit_s2s.evaluation.base import Evaluator
+from lit_s2s.evaluation.results import Evaluation
 from lit_s2s.inference.predictor import BATCH_SIZE, Pooling, Predictor
 from lit_s2s.inference.torch_engine import TorchEngine
 from lit_s2s.metrics.loss import MeanLoss
@@ -189,7 +190,7 @@ class TaskModule(LightningModule):
             return compute_outputs(self.network, batch, [outputs] if isinstance(outputs, str) else outputs)
 
     def predict(self, inputs: Inputs, *, batch_size: int = BATCH_SIZE, **options: Any) -> list[Prediction]:
-        """As ``Predictor.predict``. The options are ``logits_processors`` and the ``decode`` settings."""
+        """As ``Predictor.predict``. It has the same options."""
         return self.predictor().predict(inputs, batch_size=batch_size, **options)
 
     def embed(self, texts: str | Sequence[str], *, pooling: Pooling = "mean", batch_size: int = BATCH_SIZE) -> Any:
@@ -372,6 +373,8 @@ class TaskModule(LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         check_version((info := checkpoint.get("lit_s2s", {})).get("format_version", 0), "checkpoint")
+        if hasattr(data := getattr(compat.attached_trainer(self), "datamodule", None), "adopt_saved_split"):
+            cast(Any, data).adopt_saved_split(self, checkpoint)
         self.adopt_saved_spec(checkpoint)
         saving.check_same_model(self, checkpoint)
         self.train_loss.reset()

@@ -2,7 +2,7 @@
 
 from lit_s2s.evaluation.classify import ClassifyEvaluator
 from lit_s2s.processing.classify import ClassifyProcessor
-from lit_s2s.schema import Config, LabelKind, ModelName
+from lit_s2s.schema import ClassifySettings, ClassWeights, Config, LabelKind, ModelName
 from lit_s2s.tasks.base import TaskModule
 
 
@@ -12,6 +12,9 @@ class ClassifyModule(TaskModule):
     Args:
         kind: By default, what the training labels show.
         labels: The classes; by default, those in the training data.
+        class_weights: "balanced", or a weight for each class that should not have 1. Applied in training only.
+        label_smoothing: Applied in training only.
+        threshold: With several labels, the probability above which one is predicted; by default, a half.
         scale: In regression, the mean and the standard deviation of the values; by default, the training data's.
         pairs: Whether every input has two texts, or every input one; by default, as in the training data.
     """
@@ -25,6 +28,9 @@ class ClassifyModule(TaskModule):
         *,
         kind: LabelKind | None = None,
         labels: list[str | int] | None = None,
+        class_weights: ClassWeights = None,
+        label_smoothing: float = ClassifySettings.label_smoothing,
+        threshold: float | None = None,
         scale: list[float] | None = None,
         pairs: bool | None = None,
         architecture: str | None = None,

@@ -1,6 +1,6 @@
 """Prediction and scoring of a saved model, through a Trainer, on any number of devices."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
@@ -10,6 +10,7 @@ from lit_s2s import hardware
 from lit_s2s.cluster import launched_as
 from lit_s2s.data.batching import InInputOrder
 from lit_s2s.distributed import all_gather_objects
+from lit_s2s.evaluation.results import Evaluation
 from lit_s2s.nn.prepacked import prepack
 from lit_s2s.tasks.base import TaskModule
 from lit_s2s.training.data.datamodule import TextDataModule
@@ -36,20 +37,23 @@ class WriteOnFirstRank(Callback):
             self.write(rows)
 
 
-def predict(task: TaskModule, data: TextDataModule, write: Write, **given: Any) -> None:
+def predict(task: TaskModule, data: TextDataModule, write: Write, options: Mapping[str, Any], **given: Any) -> None:
+    def use_options(trainer: Trainer, _: LightningModule) -> None:
+        task.processor = task.processor.with_options(options)
+
     batches = data.streams["predict"]
-    trainer = _trainer(task, [WriteOnFirstRank(InInputOrder(batches.indices(), write))], given)
+    writing = WriteOnFirstRank(InInputOrder(batches.indices(), write))
+    trainer = _trainer(task, [LambdaCallback(on_predict_start=use_options), writing], given)
     if batches.lengths:
         with supervising(trainer):
             trainer.predict(task, data, return_predictions=False)
 
 
-def evaluate(task: TaskModule, data: TextDataModule, **given: Any) -> dict[str, Any]:
-    """The scores, with notes on how they were counted."""
+def evaluate(task: TaskModule, data: TextDataModule, **given: Any) -> Evaluation:
     trainer = _trainer(task, [], given)
     with supervising(trainer):
         trainer.test(task, data, verbose=False)
-    return task.scores | task.evaluation.notes
+    return task.evaluation
 
 
 def _trainer(task: TaskModule, callbacks: list[Callback], given: dict[str, Any]) -> Trainer:

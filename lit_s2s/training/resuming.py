@@ -1,13 +1,13 @@
 """What may differ between a run and the command that resumes it."""
 
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
 from lit_s2s.errors import InputError, log
 from lit_s2s.optim.optimizer import plans_for_run_length
-from lit_s2s.schema import GROUPS
+from lit_s2s.schema import GROUPS, TASK_SETTINGS, TaskSettings
 from lit_s2s.validation import flatten
 
 _FIXED_TRAINER_KEYS = ("gradient_clip", "limit_train", "limit_val", "overfit")  # its others do not change a step
@@ -17,7 +17,9 @@ _REMEDY = "or start a new run from its model with `model.pretrained` and another
 def compare_settings(before: Mapping[str, Any], now: Mapping[str, Any], checkpoint: Path) -> None:
     """Refuse the changes that would make it another run, and name the others."""
     old, new = flatten(before), flatten(now)
-    old = {key: x for key, x in new.items() if x == getattr(_field(key), "default", None)} | old  # newer settings
+    task = TASK_SETTINGS.get(new.get("task.name", ""), TaskSettings)
+    defaults = {key: getattr(_field(key), "default", None) for key in new} | flatten({"task": asdict(task())})
+    old = {key: x for key, x in new.items() if x == defaults[key]} | old  # settings that are newer than the run
     changes = {
         key: f"{key} was {_shown(old.get(key))} and is now {_shown(new.get(key))}"
         for key in old | new

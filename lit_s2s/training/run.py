@@ -11,8 +11,10 @@ from lightning.pytorch.callbacks import LambdaCallback
 from lit_s2s.data.context import Layout, describe
 from lit_s2s.distributed import all_gather_objects
 from lit_s2s.errors import InputError, Stopped, log
-from lit_s2s.evaluation.base import Evaluation
-from lit_s2s.metrics.names import for_logging
+from lit_s2s.evaluation.report import render_report
+from lit_s2s.evaluation.report.charts import Chart, chart
+from lit_s2s.evaluation.results import Evaluation
+from lit_s2s.metrics.names import for_logging, overall
 from lit_s2s.optim.optimizer import build_optimizer, build_scheduler
 from lit_s2s.schema import CheckpointSettings, Config
 from lit_s2s.storage.atomic import write_text
@@ -22,11 +24,11 @@ from lit_s2s.training import distilling, resuming
 from lit_s2s.training.callbacks import RunCallbacks
 from lit_s2s.training.callbacks.best import monitored_metric
 from lit_s2s.training.callbacks.checkpoints import LAST, is_finished
+from lit_s2s.training.callbacks.history import SPEED
 from lit_s2s.training.callbacks.steps import CountInSteps
 from lit_s2s.training.data.datamodule import TextDataModule
 from lit_s2s.training.data.splits import Split
 from lit_s2s.training.loggers import build_logger, check_logger
-from lit_s2s.training.report import write_report
 from lit_s2s.training.trainer import build_trainer, supervising
 from lit_s2s.validation import build, check_range, flatten
 
@@ -98,6 +100,7 @@ class Run:
         if texts := self.config.get("distill", {}).get("data"):
             path = self.folder / "logs" / "teacher_labels.jsonl"
             data.extra_train = distilling.teacher_labels(task, texts, trainer, path, resuming=bool(self.saved))
+        data.adopt_saved_split(task, self.saved)
         splits = ["train", "val"] if data.sources["test"] is None else ["train", "val", "test"]
         notices, processor = data.prepare(task, splits), task.processor
         if self.saved:
@@ -193,13 +196,31 @@ class Run:
         checkpoint, self.saved = self.last if self.saved else None, {}
         trainer.fit(task, self.data, ckpt_path=checkpoint, weights_only=True)
 
+    def _charts(self) -> dict[str, Chart]:
+        series, scores = self.history.series, self.best.evaluation.scores
+        metrics = [name for name in overall(scores) if name not in ("count", "loss", "perplexity")]
+        if getattr(self.task.settings, "kind", None) == "single_label":  # where it equals the accuracy
+            metrics = [name for name in metrics if name != "micro_f1"]
+        metrics = sorted(metrics, key=lambda name: name != self.best.monitor)[:4]
+        curves = {
+            "Loss": {"training": series("train/loss"), "validation": series("val/loss")},
+            "Validation scores": {name: series(f"val/{name}") for name in metrics or ["perplexity"]},
+            "Tokens per second": {"training": series(SPEED)},
+            "Learning rate": {"training": series("train/lr")},
+        }
+        return {name: chart(lines, self.history.step) for name, lines in curves.items() if any(lines.values())}
+
     def _report(self, results: dict[str, Evaluation]) -> None:
         if not (self.trainer.is_global_zero and (self.folder / "config.yaml").exists()):
             return
         path, title = self.folder / "report.html", f"{self.task.builder.task}: {self.folder}"
         try:
             self.history.write(self.trainer)
-            write_report(path, title, results, self.best, self.config_text)
+            summary = f"{self.history.step:,} steps."
+            if self.best.step:
+                summary += f" The best model, by {self.best.monitor}, is that of step {self.best.step:,}."
+            named = {"Validation" if split == "val" else "Test": result for split, result in results.items()}
+            write_text(path, render_report(title, summary, named, self._charts(), self.config_text))
             self.report = path
         except Exception as error:  # the model and its scores are saved, so nothing here may fail the run
             log.warning("The report was not written: %s", str(error) or type(error).__name__)

@@ -1,4 +1,4 @@
-"""What doccano exports beyond plain records: relations between entities by their ids, and labels joined by #."""
+"""What doccano has beyond plain records: relations by the ids of entities, labels joined by #, and lists of targets."""
 
 from collections.abc import Iterable, Iterator
 
@@ -11,6 +11,9 @@ def _recognises(row: Row, context: ReadContext) -> bool:
     if context.answer_role == "label":
         label = row.fields.get(field_names(row, context).get("label", ""))
         return isinstance(label, str) and "#" in label and "comments" in map(fold, row.fields)
+    if context.answer_role == "target":
+        has_list = context.labelled and isinstance(row.fields.get("label"), list) and "text" in row.fields
+        return has_list and "target" not in field_names(row, context)
     relations = row.fields.get("relations")
     return (
         context.labelled
@@ -28,6 +31,13 @@ def _convert(rows: Iterable[Row], context: ReadContext) -> Iterator[Row]:
             labels = fields[name].split("#")  # but C# is a name
             is_list = all(labels) and fields[name] not in context.labels and context.kind != "single_label"
             yield row._replace(fields=fields | {name: labels}) if is_list else row
+            continue
+        if context.answer_role == "target":
+            context.notices.add(
+                "records with several targets, of which the last was read", row.place, len(fields["label"]) > 1
+            )
+            extra = {name: value for name, value in fields.items() if name not in ("text", "label")}
+            yield Row({"source": fields["text"], "target": ["", *fields["label"]][-1]}, row.place, True, extra)
             continue
         entities = {str(entity.get("id")): entity for entity in objects(fields["entities"])}
         try:

@@ -10,6 +10,7 @@ from lit_s2s.errors import InputError, Place
 
 _OWN_FIELDS = {"id", "annotation_id", "annotator", "created_at", "updated_at", "lead_time", "agreement"}
 _UPLOAD = re.compile(r"(/data/(upload|local-files)/|(s3|gs|azure-blob)://|https?://\S+\.txt$)\S*")
+_SKIPPED = "tasks skipped because nobody annotated them"
 _SPAN_KEYS = {"labels", "hypertextlabels"}
 _ANSWER_KEYS = {"label": ("choices", "taxonomy", "rating", "number"), "target": ("text",)}
 
@@ -51,8 +52,12 @@ def _data(row: Row) -> dict[str, Any]:
 
 
 def _annotated(rows: Iterable[Row], context: ReadContext) -> list[Task]:
-    """Each task with its last annotation. A flat export has a row for each annotation."""
+    """Each task with its last annotation. A flat export has a row for each annotation.
+
+    A model's predictions are read only from tasks that have never been in a project, and only if no task is annotated.
+    """
     tasks: dict[object, Task] = {}
+    predicted: list[Task] = []
     for index, row in enumerate(rows):
         fields, is_flat = row.fields, not isinstance(row.fields.get("data"), Mapping)
         if is_flat:
@@ -60,14 +65,19 @@ def _annotated(rows: Iterable[Row], context: ReadContext) -> list[Task]:
         else:
             annotations = objects(fields.get("annotations", fields.get("completions")))
             done = [item for item in annotations if not (item.get("was_cancelled") or item.get("skipped"))]
-        context.notices.add("tasks skipped because nobody annotated them", row.place, not done)
+        if fields.keys() == {"data", "predictions"} and (predictions := objects(fields["predictions"])):
+            predicted.append(Task(_data(row), objects(predictions[-1].get("result")), row.place))
+            continue
+        context.notices.add(_SKIPPED, row.place, not done)
         if done:
             key = (row.place.file, str(fields["id"])) if is_flat and "id" in fields else index
             task = Task(_data(row), None if is_flat else objects(done[-1].get("result")), row.place)
             what = "records with several annotations, of which the last was read"
             context.notices.add(what, row.place, len(done) > 1 or key in tasks)
             tasks[key] = max(task, tasks.get(key, task), key=lambda task: str(task.data.get("annotation_id")).zfill(20))
-    return list(tasks.values())
+    for task in predicted:
+        context.notices.add(_SKIPPED if tasks else "tasks with no annotation, read from their predictions", task.place)
+    return list(tasks.values()) or predicted
 
 
 def _row(task: Task, answer: dict[str, Any], context: ReadContext) -> Row:

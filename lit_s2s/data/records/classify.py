@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self, cast
 from lit_s2s.data.context import Layout, ReadContext
 from lit_s2s.data.demo import reviews
 from lit_s2s.data.formats import SHARED, doccano, fasttext, folders, label_studio, toutiao
-from lit_s2s.data.record import Record
+from lit_s2s.data.record import Record, conflicts
 from lit_s2s.data.records.class_labels import SEPARATORS, Answer, Label, LabelReader, as_number, read_answer, split_at
 from lit_s2s.data.records.seq2seq import Pair
 from lit_s2s.data.rows import Row, as_lines, field_names, take_roles
@@ -119,7 +119,8 @@ class ClassifyRecord(Record):
     def summarize(cls, records: Sequence[Self], layout: Layout) -> list[str]:
         counts = Counter(str(label) for record in records for label in record.labels)
         labels = ", ".join(f"{label} {count:,}" for label, count in counts.most_common(100))
-        return [f"{layout['kind']}, {len(counts):,} values: {labels}"] if counts else []
+        texts = ((" / ".join(r.inputs), "|".join(sorted(map(str, r.labels))), r.place) for r in records)
+        return [f"{layout['kind']}, {len(counts):,} values: {labels}", *conflicts(texts, "Texts")] if counts else []
 
     @property
     def labels(self) -> list[Label]:

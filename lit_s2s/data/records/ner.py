@@ -20,7 +20,7 @@ from lit_s2s.data.formats import (
     segmented,
     word_tag,
 )
-from lit_s2s.data.record import Record
+from lit_s2s.data.record import Record, conflicts
 from lit_s2s.data.rows import Row, as_text, brief, decoded, field_names, take_roles
 from lit_s2s.data.spans import KEYS, read_spans
 from lit_s2s.data.tags import Entity, TagReader, join_tokens, parse_tag
@@ -113,7 +113,8 @@ class Document(Record):
         counts = Counter(entity.label for record in records for entity in record.entities or ())
         first = {e.label: record.text[e.start : e.end] for record in records[::-1] for e in record.entities or ()}
         types = ", ".join(f"{label} {count:,} (such as {first[label][:20]})" for label, count in counts.most_common())
-        return [f"{counts.total():,} entities: {types}"] if counts else []
+        mentions = ((r.text[e.start : e.end], e.label, r.place) for r in records for e in r.entities or ())
+        return [f"{counts.total():,} entities: {types}", *conflicts(mentions, "Strings")] if counts else []
 
     def to_json(self) -> dict[str, Any]:
         entities = {} if self.entities is None else {"entities": [entity._asdict() for entity in self.entities]}

@@ -82,6 +82,12 @@ class RelationRecord(Record):
         return {"text": self.text}
 
 
+def find_mention(mention: str, other: str, text: str) -> int:
+    """A triple has no offsets, so a mention is its first occurrence that is not inside the other one; or else -1."""
+    masked = text.replace(other, "\0" * len(other)) if mention in other and mention != other else text
+    return (masked if mention in masked else text).find(mention)
+
+
 def _triple(item: Any, text: str, place: Place, context: ReadContext) -> Triple:
     parts = [item.get(name) for name in Triple._fields] if isinstance(item, Mapping) else item
     if isinstance(parts, list | tuple) and len(parts) == 3:

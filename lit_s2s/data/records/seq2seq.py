@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 from lit_s2s.data.context import ReadContext
 from lit_s2s.data.demo import numbers
-from lit_s2s.data.formats import SHARED, alpaca, chat, label_studio, lcsts, parallel, prefix
+from lit_s2s.data.formats import SHARED, alpaca, chat, doccano, label_studio, lcsts, parallel, prefix
 from lit_s2s.data.record import Record
 from lit_s2s.data.rows import Row, as_lines, take_roles
 
@@ -15,7 +15,7 @@ _SOURCES = (
 )
 _TARGETS = (
     "target tgt target_text tgt_text output output_text targets response completion answer summary title headline "
-    "highlights 译文 输出 答案 回答 下联 标题 abstract 摘要"
+    "highlights 译文 输出 答案 回答 下联 标题 abstract 摘要 prediction"
 )
 
 
@@ -27,7 +27,7 @@ class Pair(Record):
     task = "seq2seq"
     roles: ClassVar = {"source": tuple(_SOURCES.split()), "target": tuple(_TARGETS.split())}
     formats: ClassVar = (*SHARED, lcsts.FORMAT, parallel.FORMAT)
-    row_formats = (label_studio.FORMAT, chat.FORMAT, alpaca.FORMAT, prefix.FORMAT)
+    row_formats = (label_studio.FORMAT, doccano.FORMAT, chat.FORMAT, alpaca.FORMAT, prefix.FORMAT)
 
     @classmethod
     def parse(cls, row: Row, context: ReadContext) -> Self | None:

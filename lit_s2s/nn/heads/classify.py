@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -10,7 +11,8 @@ from torch import Tensor, nn
 
 from lit_s2s.nn.backbones.encoder import Activation, initialize
 from lit_s2s.nn.divergence import sigmoid_divergence, softmax_divergence
-from lit_s2s.nn.network import Backbone, Batch, ExportHead, Head
+from lit_s2s.nn.network import Backbone, Batch, ExportHead, Head, RowName
+from lit_s2s.nn.relabelling import label_rows
 from lit_s2s.processing.base import Example
 from lit_s2s.processing.findings import classes
 from lit_s2s.processing.spec import ModelSpec
@@ -23,9 +25,18 @@ _ACTIVATION_OF = dict.fromkeys(("roformer", "electra", "deberta", "deberta-v2"),
 class ClassifyHead(nn.Sequential, Head):
     """Its scores are ``[records, labels]``: logits, or in regression the value. ``layers`` replace its own."""
 
+    class_weights: Tensor | None
+
     def __init__(self, spec: ModelSpec[ClassifySettings], backbone: Backbone, *layers: nn.Module) -> None:
         super().__init__(*layers)
-        self.kind, self.labels = spec.settings.kind or "single_label", spec.settings.labels
+        self.settings, self.kind, self.labels = (
+            spec.settings,
+            spec.settings.kind or "single_label",
+            spec.settings.labels,
+        )
+        given: Any = spec.settings.class_weights or {}
+        weights = torch.tensor([float(given.get(str(label), 1)) for label in self.labels]) if given else None
+        self.register_buffer("class_weights", weights, persistent=False)
         self.mean, self.deviation = spec.settings.scale or [0.0, 1.0]  # the layers predict a standardised value
         self.is_standard = not layers
         if not layers:
@@ -51,8 +62,14 @@ class ClassifyHead(nn.Sequential, Head):
     def loss(self, scores: Tensor, batch: Batch) -> Tensor:
         if self.kind == "regression":
             return ((scores[:, 0] - batch.targets) / self.deviation).square().sum()
-        measure = F.binary_cross_entropy_with_logits if self.kind == "multi_label" else F.cross_entropy
-        return measure(scores, batch.targets[:, :-1].to(scores), reduction="sum")
+        gold = batch.targets[:, :-1].to(scores)
+        # Only training has weights and smoothing, so that validation losses stay comparable.
+        weights, smoothing = (self.class_weights, self.settings.label_smoothing) if self.training else (None, 0.0)
+        if self.kind == "multi_label":
+            gold = gold * (1 - smoothing) + smoothing / 2
+            return F.binary_cross_entropy_with_logits(scores, gold, pos_weight=weights, reduction="sum")
+        weights = None if weights is None else weights.to(scores)
+        return F.cross_entropy(scores, gold, weights, reduction="sum", label_smoothing=smoothing)
 
     def divergence(self, first: Tensor, second: Tensor, batch: Batch) -> Tensor:
         if self.kind == "regression":  # that of two normal distributions with the data's deviation
@@ -61,10 +78,13 @@ class ClassifyHead(nn.Sequential, Head):
 
     def decode(self, scores: Tensor, batch: Batch) -> list[dict[int, float]]:
         """For each record, the predicted class ids with their probabilities; or 0 with the value."""
-        return [classes(self.kind, row) for row in scores.numpy(force=True)]
+        return [classes(self.settings, batch.output, row) for row in scores.numpy(force=True)]
 
     def logits(self, scores: Tensor, batch: Batch) -> Tensor:
         return scores
+
+    def row_names(self) -> dict[str, list[RowName]]:
+        return label_rows(self, list(self)[-1], [("", str(label)) for label in self.labels])
 
     def for_export(self) -> ExportHead | None:
         if not self.is_standard:

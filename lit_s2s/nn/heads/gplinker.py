@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from lit_s2s.nn.divergence import sigmoid_divergence
 from lit_s2s.nn.heads.pointer import GlobalPointer, SpanTargets, concatenated
-from lit_s2s.nn.network import Backbone, Batch, Head
+from lit_s2s.nn.network import Backbone, Batch, Head, RowName
+from lit_s2s.nn.relabelling import label_rows
 from lit_s2s.processing.base import Example
 from lit_s2s.processing.findings import gplinker_links
 from lit_s2s.processing.relation import MAX_DISTANCE, OBJECT, SUBJECT, Link
@@ -24,12 +25,16 @@ class GPLinkerHead(nn.Module, Head):
     def __init__(self, spec: ModelSpec[RelationSettings], backbone: Backbone) -> None:
         super().__init__()
         settings, size = spec.settings, backbone.hidden_size
-        reach = (settings.max_distance or MAX_DISTANCE) + 1
+        self.labels, reach = settings.labels, (settings.max_distance or MAX_DISTANCE) + 1
         self.mentions = GlobalPointer(size, 2, settings.max_entity_length or MIN_SPAN_WIDTH)
         self.ends = GlobalPointer(size, 1, reach)
         self.starts = GlobalPointer(size, 2 * len(settings.labels), reach)
         for pointer, bias in ((self.mentions, -4), (self.ends, -4), (self.starts, -8)):
             nn.init.constant_(pointer.types.bias, bias)  # nearly all spans are negatives
+
+    def row_names(self) -> dict[str, list[RowName]]:
+        directed = [(label, direction) for label in self.labels for direction in ("forwards", "backwards")]
+        return label_rows(self, self.starts.types, self.starts.type_rows(directed))
 
     def forward(self, hidden: Tensor, batch: Batch) -> list[Tensor]:
         return [pointer(hidden, batch) for pointer in (self.mentions, self.ends, self.starts)]

@@ -14,7 +14,8 @@ from lit_s2s.nn.backbones.encoder import Activation, initialize
 from lit_s2s.nn.crf import CRF
 from lit_s2s.nn.divergence import sigmoid_divergence
 from lit_s2s.nn.heads.pointer import GlobalPointer, SpanTargets, concatenated
-from lit_s2s.nn.network import Backbone, Batch, ExportHead, Head, ParamGroup
+from lit_s2s.nn.network import Backbone, Batch, ExportHead, Head, ParamGroup, RowName
+from lit_s2s.nn.relabelling import label_rows
 from lit_s2s.processing import findings
 from lit_s2s.processing.base import Example
 from lit_s2s.processing.spans import MIN_SPAN_WIDTH, Span
@@ -71,6 +72,11 @@ class TagHead(nn.Module, Head):
         ((_, lr),) = super().param_groups(optim)
         groups = [(x.parameters(), self.settings.crf_lr if x is self.crf else lr) for x in self.children()]
         return [*groups, (self.parameters(recurse=False), lr)]
+
+    def row_names(self) -> dict[str, list[RowName]]:
+        names: list[RowName] = [("", name) for name in self.tag_names]
+        output = self.emit[-1] if isinstance(self.emit, nn.Sequential) else self.emit
+        return label_rows(self, output, names) | label_rows(self, self.crf, names)
 
     def for_export(self) -> ExportHead:
         layers = self.emit if isinstance(self.emit, nn.Sequential) else nn.Sequential(self.emit)
@@ -133,6 +139,10 @@ class PointerHead(GlobalPointer, Head):
     def __init__(self, spec: ModelSpec[NerSettings], backbone: Backbone) -> None:
         settings = spec.settings
         super().__init__(backbone.hidden_size, len(settings.labels), settings.max_entity_length or MIN_SPAN_WIDTH)
+        self.labels = settings.labels
+
+    def row_names(self) -> dict[str, list[RowName]]:
+        return label_rows(self, self.types, self.type_rows(self.labels))
 
     def targets(self, examples: Sequence[Example]) -> SpanTargets:
         return SpanTargets.of(examples, self.gold(concatenated(examples, [example.target for example in examples])))

@@ -1,7 +1,7 @@
 """GlobalPointer, which the heads for nested entities and for relations are made of."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -14,7 +14,7 @@ from torch.autograd.function import once_differentiable
 
 from lit_s2s.nn.backbones.encoder import initialize
 from lit_s2s.nn.backbones.positions import rotate, sinusoids
-from lit_s2s.nn.network import Batch
+from lit_s2s.nn.network import Batch, RowName
 from lit_s2s.nn.packing import Movable, Ragged
 from lit_s2s.processing.base import Example
 from lit_s2s.processing.spans import Span
@@ -59,6 +59,9 @@ class GlobalPointer(nn.Module):
         self.ends = nn.Linear(hidden_size, 2 * size)
         self.types = nn.Linear(2 * size, 2 * labels)
         initialize(self, 0.02)
+
+    def type_rows(self, labels: Sequence[Hashable]) -> list[RowName]:
+        return [(group, label) for group in ("start", "end") for label in labels]
 
     def gold(self, spans: Sequence[Span]) -> GoldSpans:
         rows = {pair: row for row, pair in enumerate(sorted({(span.start, span.label) for span in spans}))}

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +14,12 @@ from lit_s2s.nn.backbones.encoder import initialize
 from lit_s2s.nn.divergence import sigmoid_divergence
 from lit_s2s.nn.heads.gplinker import GPLinkerHead
 from lit_s2s.nn.heads.pointer import GlobalPointer, GoldSpans
-from lit_s2s.nn.network import Backbone, Batch, Head
+from lit_s2s.nn.network import Backbone, Batch, Head, RowName
 from lit_s2s.nn.packing import Movable
-from lit_s2s.processing.base import Example
+from lit_s2s.nn.relabelling import label_rows
+from lit_s2s.processing.base import Example, threshold_of
 from lit_s2s.processing.findings import pair_links
-from lit_s2s.processing.relation import MAX_DISTANCE, OBJECT, SUBJECT, THRESHOLD, Link
+from lit_s2s.processing.relation import MAX_DISTANCE, OBJECT, SUBJECT, Link
 from lit_s2s.processing.spans import MIN_SPAN_WIDTH, Span
 from lit_s2s.processing.spec import ModelSpec
 from lit_s2s.schema import RelationSettings
@@ -52,7 +54,7 @@ class PairHead(nn.Module, Head):
     def __init__(self, spec: ModelSpec[RelationSettings], backbone: Backbone) -> None:
         super().__init__()
         settings, size = spec.settings, backbone.hidden_size
-        self.max_distance, self.threshold = settings.max_distance or MAX_DISTANCE, settings.threshold or THRESHOLD
+        self.settings, self.max_distance = settings, settings.max_distance or MAX_DISTANCE
         self.mentions = GlobalPointer(size, 2, settings.max_entity_length or MIN_SPAN_WIDTH)
         self.features = nn.Linear(size, 4 * _SIZE)
         self.distances = nn.Embedding(2 * _DISTANCES, _SIZE)
@@ -60,6 +62,9 @@ class PairHead(nn.Module, Head):
         initialize(self, 0.02)
         for layer in (self.mentions.types, self.predicates):
             nn.init.constant_(layer.bias, -4)  # nearly all candidates are negatives
+
+    def row_names(self) -> dict[str, list[RowName]]:
+        return label_rows(self, self.predicates, [("", label) for label in self.settings.labels])
 
     def forward(self, hidden: Tensor, batch: Batch) -> PairScores:
         return PairScores(self.mentions(hidden, batch), self.features(hidden).unflatten(1, (4, _SIZE)))
@@ -111,13 +116,14 @@ class PairHead(nn.Module, Head):
 
     def decode(self, scores: PairScores, batch: Batch) -> list[list[Link]]:
         features = scores.features.split([len(example.units) for example in batch.examples])
-        return list(map(self._links, batch.split_on_host(scores.mentions), features))
+        links = partial(self._links, threshold_of(self.settings, batch.output))
+        return list(map(links, batch.split_on_host(scores.mentions), features))
 
-    def _links(self, mentions: np.ndarray, features: Tensor) -> list[Link]:
+    def _links(self, threshold: float, mentions: np.ndarray, features: Tensor) -> list[Link]:
         def pair_logits(pairs: np.ndarray) -> np.ndarray:
             return self.pair_logits(features, torch.from_numpy(pairs).to(features.device)).numpy(force=True)
 
-        return pair_links(mentions, pair_logits, self.threshold, self.max_distance)
+        return pair_links(mentions, pair_logits, threshold, self.max_distance)
 
 
 def _ends(span: range, offset: int) -> tuple[int, int]:

@@ -9,7 +9,7 @@ from lightning import Callback, LightningModule, Trainer
 from safetensors.torch import load_file
 
 from lit_s2s.errors import InputError, is_out_of_memory, log, suggest
-from lit_s2s.evaluation.base import Evaluation
+from lit_s2s.evaluation.results import Evaluation
 from lit_s2s.hub import read_settings
 from lit_s2s.metrics.names import lower_is_better
 from lit_s2s.schema import CheckpointSettings
@@ -83,6 +83,8 @@ class BestModel(Callback):
         self.history.add_validation(trainer, scores)
         shown = ", ".join(f"{name} {scores[name]:.4f}" for name in dict.fromkeys(("loss", self.monitor)))
         log.info("Step %d: validation %s%s", step, shown, " (best so far)" if is_best else "")
+        for sample in task.evaluation.samples:
+            log.info("  %s", sample)
         self.monitored.append(scores[self.monitor])
         bad_validations = len(self.monitored) - 1 - self.monitored.index(max(self.monitored, key=lambda x: sign * x))
         if self.settings.patience and bad_validations >= self.settings.patience:

@@ -1,7 +1,7 @@
 """One data module for every task. The task that it is used with says how to read, tokenize and collate."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import Any, cast
 
@@ -9,7 +9,8 @@ from lightning import LightningDataModule
 
 from lit_s2s.data.batching import RecordBatches
 from lit_s2s.data.corpus import Corpus
-from lit_s2s.data.reading import Reader, hold_out
+from lit_s2s.data.holding_out import hold_out
+from lit_s2s.data.reading import Reader
 from lit_s2s.data.task_hints import read_for_task
 from lit_s2s.errors import InputError, Notices, log, memory_advice
 from lit_s2s.processing.pretraining import PretrainingProcessor
@@ -31,6 +32,7 @@ class TextDataModule(LightningDataModule):
         batch_size: The records in one optimizer step, over all devices and accumulation steps.
         eval_batch_size: The records that one device scores or predicts at once.
         val_size: Without ``val``, the records to hold out, or their share if below 1. By default 5%, at most 2,000.
+            Classes keep their proportions.
         document: What one document of plain text is.
         seed: Decides the held-out records, the order of training, its masks and its dropout. By default, the seed
             that ``seed_everything`` was given, or 0.
@@ -38,6 +40,7 @@ class TextDataModule(LightningDataModule):
     """
 
     sorted_splits: tuple[str, ...] = ("test",)  # ``trainer.predict`` returns its batches in the order of the input
+    stratifies = True  # when it holds out records that have classes
 
     def __init__(
         self,
@@ -73,6 +76,7 @@ class TextDataModule(LightningDataModule):
         self.streams: dict[str, RecordBatches] = {}  # test and predict, unless they are a corpus
         self._processor: Any = None  # that made the splits
         self._streaming: StreamLoader | None = None
+        self._is_stratified = False
 
     def setup(self, stage: str) -> None:
         notices = self.prepare(self._task, _SPLITS[stage])
@@ -107,7 +111,9 @@ class TextDataModule(LightningDataModule):
         if sources.get("val") is not None:
             records["val"] = reader.read(sources["val"])
         elif "val" in sources:
-            records["train"], records["val"] = hold_out(records["train"], self.val_size, self.seed)
+            self._is_stratified = self.stratifies and reader.inferred.get("kind") in ("single_label", "multi_label")
+            classes = [record.labels for record in records["train"]] if self._is_stratified else None
+            records["train"], records["val"] = hold_out(records["train"], self.val_size, self.seed, classes)
         if "train" in sources and self.extra_train:
             extra = Reader(reader.record_type).for_model(task.settings).parse(self.extra_train, labelled=True)
             records["train"] = [*records["train"], *extra]
@@ -137,7 +143,16 @@ class TextDataModule(LightningDataModule):
             self._streaming = None
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: split.digest for name, split in self.splits.items() if name != "test"}
+        digests = {name: split.digest for name, split in self.splits.items() if name != "test"}
+        return digests | ({"stratified": True} if self._is_stratified else {})
+
+    def adopt_saved_split(self, task: TaskModule, checkpoint: Mapping[str, Any]) -> None:
+        """A run whose validation records were drawn without regard to their classes keeps them."""
+        if (state := checkpoint.get(type(self).__name__)) and "stratified" not in state:
+            self.stratifies = False
+            if self._is_stratified:  # the vocabulary and the labels may have come from the other records
+                task.is_built = False
+                self.prepare(task, _SPLITS["fit"])
 
     def changed_splits(self, state: dict[str, Any]) -> list[str]:
         return [name for name, digest in self.state_dict().items() if state.get(name, digest) != digest]

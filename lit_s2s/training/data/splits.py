@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lit_s2s.data.corpus import Corpus
-from lit_s2s.data.reading import held_out_indices
+from lit_s2s.data.holding_out import held_out_indices
 from lit_s2s.data.record import Record
 from lit_s2s.errors import Notices
 from lit_s2s.processing.base import Example, Processor

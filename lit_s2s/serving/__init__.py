@@ -1,0 +1,1 @@
+"""A model behind HTTP. It needs torch only for a model that does."""
