@@ -75,21 +75,21 @@ def documents() -> Iterator[Row]:
         return subject + HAN[1000 + kind] + obj + "".join(rng.choices("天地，。", k=8))
 
     def record() -> dict[str, object]:
-        facts = {kind: fact(kind) for kind in rng.sample(range(44), 20)}
+        facts = {kind: fact(kind) for kind in rng.sample(range(44), rng.choice((1, 2, 2, 3, 20)))}
         entities = [[13 * number, 13 * number + 3, f"t{kind % 10}"] for number, kind in enumerate(facts)]
         triples = [[line[:2], f"p{kind}", line[3:5]] for kind, line in facts.items()]
         return {"text": "".join(facts.values()), "entities": entities, "triples": triples}
 
-    data = write("facts.jsonl", (record() for _ in range(600)))
+    data = write("facts.jsonl", (record() for _ in range(4000)))
     heads = {"CRF": ("ner",), "GlobalPointer": ("ner", "task.head=global_pointer")}
     heads["relations"] = ("relation", "task.max_distance=217")
     for name, (task, *settings) in heads.items():
-        rates = "optim.lr=5e-3", "optim.head_lr=5e-3", "data.batch_size=2"
+        rates = "optim.lr=5e-3", "optim.head_lr=5e-3", "data.batch_size=8"
         train(task, data, name, *settings, *rates, "model.config.positions=rotary")
         for length in (100_000, 1_000_000):
             document = write("document.txt", ["".join(fact(n % 44) for n in range(length // 13 + 1))[:length]])
             measured = run("predict", name, "--input", document, "--output", "found.jsonl")
-            found = Path("found.jsonl").read_text(encoding="utf-8").count('"label"' if task == "ner" else '"subject"')
+            found = Path("found.jsonl").read_bytes().count(b'"label"' if task == "ner" else b'"subject"')
             yield f"One document of {length:,} characters, {name}", *measured, f"{found:,} found"
 
 

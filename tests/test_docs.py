@@ -2,14 +2,17 @@ import re
 import shlex
 from itertools import pairwise
 
+import openpyxl
 import pytest
 from helpers import PAIRS, ROOT, TEXTS, published, python, write_jsonl
+from serving import serve_command
 
 import lit_s2s
 from lit_s2s.cli.main import _parser
 from lit_s2s.data.records.seq2seq import Pair
 
 PAGES = [*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")]
+TUTORIALS = [ROOT / "docs" / "tutorial.md", ROOT / "docs" / "tutorial.zh.md"]
 
 
 def test_the_python_page_runs(tmp_path, monkeypatch):
@@ -39,7 +42,9 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in sorted(PAGES) if "lit-s2s" in "".join(blocks(page, "sh"))], ids=lambda page: page.name
+    "page",
+    [page for page in sorted(PAGES) if "lit-s2s" in "".join(blocks(page, "sh")) and page not in TUTORIALS],
+    ids=lambda page: page.name,
 )
 def test_the_commands_run(cli, users_files, tmp_path, monkeypatch, page):
     """Blocks marked ``sh`` run as typed. Those marked ``bash`` need a download, a cluster or a peer's file."""
@@ -53,6 +58,30 @@ def test_the_commands_run(cli, users_files, tmp_path, monkeypatch, page):
         outputs += [word for before, word in pairwise(command) if before == "--output"]
         assert all((tmp_path / output).exists() for output in outputs)
         assert done.out or outputs, command
+
+
+def test_the_tutorials_have_the_same_commands_and_they_run(cli, tmp_path):
+    (script,) = {"".join(blocks(page, "sh")) for page in TUTORIALS}
+    published(tmp_path / "google-bert" / "bert-base-chinese", num_hidden_layers=5)
+    rows = [("文本", "标签"), *[("你好", "好评"), ("再见", "差评"), ("好", "好评"), ("下雨", "差评")] * 3]
+    for name, width in (("reviews.xlsx", 2), ("dev.xlsx", 2), ("new.xlsx", 1)):
+        book = openpyxl.Workbook()
+        for row in rows:
+            book.active.append(row[:width])
+        book.save(tmp_path / name)
+    *commands, (_, _, *served), (_, url, _, body) = map(shlex.split, script.splitlines())
+    for _, *command in commands:
+        if "checked.xlsx]" in " ".join(command):  # the reader fills the labels in
+            book = openpyxl.load_workbook("checked.xlsx")
+            for row, (_, label) in enumerate(rows[1:], 2):
+                book.active.cell(row, 2, label)
+            book.save("checked.xlsx")
+        done = cli(*command)
+        assert done.status == 0, (command, done.err)
+    assert len(lit_s2s.load("runs/small").backbone.layers) == 4
+    with serve_command(*served, cwd=tmp_path) as (server, _):
+        status, answer = server.send(body.encode(), url.removeprefix("http://127.0.0.1:8000"))
+    assert status == 200 and answer["results"][0]["label"] in ("好评", "差评")
 
 
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)

@@ -52,13 +52,12 @@ def read_tag_names(names: Sequence[str]) -> list[Tag]:
 
 def find_runs(tags: Sequence[Tag]) -> Iterator[Run]:
     """An entity continues for as long as I or E of its own label follows B or I."""
-    start = 0
-    for index, (tag, following) in enumerate(pairwise([*tags, Tag("O")])):
-        if tag.role == "O":
-            start = index + 1
-        elif not continues(tag, following):
+    start = -1
+    for index in [index for index, tag in enumerate(tags) if tag.role != "O"]:
+        tag, start = tags[index], index if start < 0 else start
+        if index + 1 == len(tags) or not continues(tag, tags[index + 1]):
             yield Run(Entity(start, index + 1, tag.label), tags[start].role in "BS", tag.role in "ES")
-            start = index + 1
+            start = -1
 
 
 def continues(tag: Tag, following: Tag) -> bool:

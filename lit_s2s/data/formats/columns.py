@@ -5,7 +5,7 @@ from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import groupby, pairwise
+from itertools import groupby, islice, pairwise
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -135,15 +135,19 @@ def _read(file: DataFile, context: ReadContext) -> Iterator[Row]:
 def _table(file: DataFile, context: ReadContext) -> Table:
     """Every line but comments, each checked for its number of columns; and the header, if there is one."""
     file.check_size()
-    numbers, lines = array("i"), []
-    for number, cells in _lines(file, file.lines()):
-        numbers.append(number)
-        lines.append(cells)
-    plain = {cells: count for cells, count in Counter(lines).items() if cells and not cells[0].startswith("#")}
+    numbers, lines = array("i"), list[Cells]()
+    numbered = _lines(file, file.lines())
+    while chunk := list(islice(numbered, 256)):
+        numbers.extend(map(itemgetter(0), chunk))
+        lines.extend(map(itemgetter(1), chunk))
+    counts = Counter(filter(None, lines))
+    plain = {cells: count for cells, count in counts.items() if not cells[0].startswith("#")}
     widths = Counter[int]()
     for cells, count in plain.items():
         widths[len(cells)] += count
     width = next((width for width, _ in widths.most_common() if width > 1), 2)
+    if len(plain) == len(counts) and list(widths) == [width] and len(context.match(next(iter(plain)))) < 2:
+        return Table(numbers, lines, ())  # it has no comment, no fault and no header
     tags, kept, is_first = {cells[-1] for cells in plain}, Table(array("i"), [], ()), True
     for number, cells in zip(numbers, lines, strict=True):
         if cells and cells[0].startswith("#"):  # a line that starts with # is a token if it has a tag
@@ -170,7 +174,7 @@ def _by_sentence_id(table: Table, context: ReadContext) -> Table:
     """Tables from Kaggle, simpletransformers and early doccano number their sentences, in place of blank lines."""
     numbers, lines, header = table
     column = next((index for index, name in enumerate(header) if _SENTENCE_ID.fullmatch(name.strip())), None)
-    first = [cells[0] for cells in lines if len(cells) > 2]
+    first = [cells[0] for cells in lines if cells] if len(next(filter(None, lines), ())) > 2 else []
     repeats = sum(a == b for a, b in pairwise(first))  # the numbers of tokens would rise
     if not (header or context.chosen) and all(map(str.isdecimal, first)) and repeats > len(first) / 2:
         column = 0
