@@ -94,9 +94,8 @@ def measure(model: Predictor, texts: list[str], port: int, pid: int) -> None:
     print(f"{_CLIENTS} clients: {len(good) / 60:.1f} answers/s, {latencies(good)}")
     print(f"Share of the characters/s of predict on all texts, by round: {', '.join(f'{x:.0%}' for x in ratios)}")
     print(f"The server's MiB after each round: {', '.join(map(str, megabytes))}")
-    print(
-        f"{len(requests):,} requests, {len(requests) - len(good):,} of them bad. Wrong answers: {sum(x > 1.5e-4 for x in errors)}."
-    )
+    print(f"{len(requests):,} requests, {len(requests) - len(good):,} of them bad")
+    print(f"Wrong answers: {sum(x > 1.5e-4 for x in errors)}")
     print(f"Answers with a score that differs in its last digit: {sum(0 < x <= 1.5e-4 for x in errors)}")
 
 

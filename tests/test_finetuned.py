@@ -188,3 +188,14 @@ def test_what_cannot_be_run_says_why(tmp_path):
     for name, message in messages.items():
         with pytest.raises(InputError, match=message):
             lit_s2s.load(tmp_path / name)
+
+
+def test_a_tagger_that_is_continued_with_a_new_type_keeps_its_rows(tmp_path):
+    finetuned(tmp_path, "Token", TAGS)
+    old, dated = lit_s2s.load(tmp_path), {"text": "今天下雨", "entities": [[0, 2, "DATE"]]}
+    new = fit(lit_s2s.NerModule(tmp_path, head="softmax"), [*DOCUMENTS, dated], max_epochs=0).eval()
+    assert "DATE" in new.labels
+    before, after = (task(TEXTS[:1], ["logits"]).logits for task in (old, new))
+    kept = [tag for tag in old.head.tag_names if not tag.endswith("MISC")]  # the new data has no MISC
+    new_rows, old_rows = ([task.head.tag_names.index(tag) for tag in kept] for task in (new, old))
+    assert_close(after[..., new_rows], before[..., old_rows])

@@ -3,9 +3,10 @@ import math
 import lightning
 import pytest
 import torch
-from helpers import DOCUMENTS, PAIRS, Gradients, fit, variant
+from helpers import DOCUMENTS, PAIRS, TINY_OVERRIDES, Gradients, fit, variant, write_jsonl
 from hypothesis import given
 from hypothesis import strategies as st
+from omegaconf import OmegaConf
 from torch.testing import assert_close
 
 from lit_s2s import InputError
@@ -27,10 +28,10 @@ class Steps(lightning.Callback):
 
 
 @given(st.lists(st.integers(1, 500), max_size=40), st.integers(1, 9))
-def test_shards_are_complete_and_balanced(lengths, hands):
-    dealt = balance(lengths, hands)
-    assert sorted(index for hand in dealt for index in hand) == list(range(len(lengths)))
-    loads = [sum(lengths[index] for index in hand) for hand in dealt]
+def test_shards_are_complete_and_balanced(lengths, ranks):
+    shards = balance(lengths, ranks)
+    assert sorted(index for shard in shards for index in shard) == list(range(len(lengths)))
+    loads = [sum(lengths[index] for index in shard) for shard in shards]
     assert max(loads) - min(loads) <= max(lengths, default=0)
 
 
@@ -83,8 +84,8 @@ def test_fgm_equals_one_attack_by_hand_on_each_record():
         vectors = []
         with words.register_forward_hook(lambda module, inputs, output, seen=vectors: seen.append(output)):
             clean = task([record]).loss
-        (slope,) = torch.autograd.grad(clean, vectors, retain_graph=True)
-        with words.register_forward_hook(lambda module, inputs, output, g=slope: output + 0.5 * g / g.norm()):
+        (gradient,) = torch.autograd.grad(clean, vectors, retain_graph=True)
+        with words.register_forward_hook(lambda module, inputs, output, g=gradient: output + 0.5 * g / g.norm()):
             attacked = task([record]).loss
         assert attacked > clean
         total += (clean + attacked) / 2 * len(record["text"]) / 11
@@ -104,3 +105,27 @@ def test_the_moving_average_is_what_is_scored_and_kept():
         average = {name: decay * average[name] + (1 - decay) * weights[name] for name in weights}
     assert_close(task.state_dict(), average)
     assert task.scores["loss"] == pytest.approx(task(PAIRS).loss.item(), rel=1e-5)
+
+
+@pytest.mark.parametrize(("task", "records"), [("ner", DOCUMENTS), ("seq2seq", PAIRS)])
+def test_thorough_is_an_overlay_that_the_users_own_settings_replace(cli, tmp_path, task, records):
+    data = f"data.train={write_jsonl(tmp_path / 'a.jsonl', records)}"
+    done = cli("train", *TINY_OVERRIDES, f"task={task}", data, "experiment=thorough", "optim.ema=0.5", "output_dir=run")
+    assert done.status == 0, done.err
+    config = OmegaConf.load("run/config.yaml")
+    assert (config.optim.fgm, config.optim.ema, config.trainer.max_epochs) == (0.3, 0.5, 5)
+
+
+def test_compiled_layers_give_the_same_gradients_from_one_graph_for_all_shapes():
+    graphs, steps = [], {}
+
+    def backend(graph, inputs):  # Inductor would need a C++ compiler
+        graphs.append(graph)
+        return graph.forward
+
+    for compiles in (False, True):
+        with torch.compiler.set_stance(force_backend=backend):
+            fit(*variant("crf", compile_layers=compiles), batch_size=3, callbacks=[kept := Gradients()])
+        steps[compiles] = kept.steps
+        assert len(graphs) == compiles
+    assert_close(steps[True], steps[False])
