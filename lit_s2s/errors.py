@@ -27,6 +27,7 @@ class InputError(ValueError):
     """A fault in the user's files or settings. The message gives the cause, then the remedy."""
 
     def __init__(self, message: str, place: object = None) -> None:
+        message = re.sub(r"[\r\n]", lambda found: repr(found[0])[1:-1], message)  # it may quote the user's text
         self.template = message if place is None else f"{place}: {message}"  # a command rewords its settings
         super().__init__(reword(self.template, as_argument))
 

@@ -137,7 +137,7 @@ def test_patience_stops_early(train):
         ("model.pretained=x", "Did you mean model.pretrained?"),
         ("task.label_smothing=0.1", "Did you mean task.label_smoothing?"),
         ("decode.beam=2", "Did you mean decode.beams?"),
-        ("sed=1", "Did you mean seed?"),
+        ("sed=1", "Did you mean seed=1?"),
         ("model=nezah", "Did you mean model=nezha?"),
         ("checkpoint.monitor=rouge-l", "Did you mean rouge"),
         ("data.batch_size=many", "must be a whole number"),

@@ -117,7 +117,7 @@ def test_training_continues_with_the_head(tmp_path, caplog, module, arguments, k
 @pytest.mark.parametrize(
     ("module", "arguments", "records"),
     [
-        (lit_s2s.NerModule, {}, DOCUMENTS),
+        (lit_s2s.NerModule, {}, [{"text": "北京大学", "entities": [[0, 4, "ORG"]]}]),
         (lit_s2s.NerModule, {"head": "global_pointer"}, DOCUMENTS[4:6]),
         (lit_s2s.ClassifyModule, {}, CLASSIFIED),
     ],

@@ -26,7 +26,7 @@ def test_stored_examples_and_their_notices_equal_those_made_at_once(name):
 
 @pytest.mark.parametrize("name", ["crf", "softmax-roformer", "pointer", "relation"])
 def test_a_long_document_in_sections_gives_the_result_of_the_whole(name, monkeypatch):
-    monkeypatch.setattr("lit_s2s.nn.heads.pointer._MAX_SPANS", 9999)  # a model this poor would reach it
+    monkeypatch.setattr("lit_s2s.processing.findings._MAX_SPANS", 9999)  # a model this poor would reach it
     task, records = variant(name, architecture="nezha", max_length=24, optim={"lr": 0.02, "warmup": 0})
     task = fit(task, records, 7, max_epochs=60, limit_val_batches=0)
     rng, key = random.Random(0), "triples" if name == "relation" else "entities"

@@ -6,7 +6,8 @@ import pytest
 from helpers import DOCUMENTS, PAIRS, TEXTS, TINY_OVERRIDES, document, published, variant, write_jsonl, write_vocabulary
 
 import lit_s2s
-from lit_s2s.evaluation.spans import highlighted
+from lit_s2s.data.tags import Entity
+from lit_s2s.evaluation.comparing import _highlighted
 from lit_s2s.storage.atomic import write_csv
 
 HOSTILE = '<script>alert("好")</script><img src=x>{{ 7 * 7 }}'
@@ -104,6 +105,6 @@ def test_users_text_stays_text_in_a_csv(tmp_path):
 
 
 def test_nested_entities_are_all_shown():
-    segments = highlighted("在北京大学里", [(1, 3, "LOC"), (1, 5, "ORG")], [(1, 3, "LOC")])
+    segments = _highlighted("在北京大学里", [Entity(1, 3, "LOC"), Entity(1, 5, "ORG")], [Entity(1, 3, "LOC")])
     assert "".join(segment.text for segment in segments) == "在北京大学(北京)里"
     assert [segment[1:] for segment in segments if segment.label] == [("right", "ORG"), ("wrong", "LOC")]

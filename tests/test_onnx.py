@@ -33,6 +33,7 @@ def trained(name, **arguments):
 
 @pytest.mark.parametrize("name", [*NAMES, "regression-electra"])
 def test_predictions_and_scores_are_the_models(cli, tmp_path, monkeypatch, name):
+    monkeypatch.setattr("lit_s2s.processing.findings._MAX_SPANS", 9999)  # in a text that repeats, it would cut at a tie
     task, records = trained(name)
     task.save("model")
     export(task, tmp_path / "onnx")

@@ -55,6 +55,7 @@ def teacher_scores(task: TaskModule, trainer: Trainer, data: TextDataModule, val
     """By split. All ranks call this."""
     teacher = load(task.distill_from, pre_tokenize=task.builder.tokenizer.pre_tokenize or None)
     teacher.trainer = trainer
+    trainer.datamodule = None  # type: ignore[attr-defined]  # or Lightning would ask it for test data
     trainer.test(teacher, EvalLoader(val, teacher, data.eval_batch_size), verbose=False)
     scores = {"val": teacher.scores}
     if data.sources["test"] is not None:
