@@ -13,7 +13,7 @@ test: install
 
 test-oldest: install
 	$(BIN)/pip install --quiet uv
-	$(BIN)/uv pip compile --quiet --resolution lowest-direct --extra onnx --extra optuna --extra serve pyproject.toml -o .venv/oldest.txt
+	$(BIN)/uv pip compile --quiet --resolution lowest-direct --extra lora --extra rhyme --extra onnx --extra optuna --extra serve pyproject.toml -o .venv/oldest.txt
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/oldest
 	$(BIN)/uv pip install --quiet --python .venv/oldest --constraint .venv/oldest.txt --editable '.[dev]'
 	.venv/oldest/bin/pytest -q -n 2 --dist worksteal

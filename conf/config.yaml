@@ -21,7 +21,7 @@ hydra:
              lit-s2s train task=ner data.train=train.bio data.val=dev.bio output_dir=runs/ner
 
       What to learn, and from what
-        task=seq2seq                 or ner, classify, relation, mlm, clm, span_corruption
+        task=seq2seq                 or ner, classify, relation, embed, simbert, mlm, clm, span_corruption
         data.train=FILE              a file, folder or glob; lit-s2s inspect FILE shows how it is read
         data.val=FILE                by default, 5% of the training data is held out
         data.test=FILE               is scored once, with the best model
@@ -32,6 +32,7 @@ hydra:
         model=bert                   or roberta, wobert, nezha, roformer, t5, mt5, t5_pegasus, bart, gpt2, auto
         model.pretrained=NAME        a hub id or a folder, such as an earlier run's model; null is from scratch
         distill.teacher=MODEL        a trained model, for a smaller and faster one to learn from
+        model.lora.rank=8            trains small adapters in place of the model's own weights
         model.config.KEY=VALUE       any setting of the architecture, as in model.config.num_hidden_layers=4
 
       How to train

@@ -1,4 +1,4 @@
-"""PyTorch Lightning modules for text generation, NER, classification, relations and pretraining, Chinese first.
+"""PyTorch Lightning modules for generation, NER, classes, relations, vectors and pretraining, Chinese first.
 
 Names are imported on first use, so that reading files and printing help never wait for torch.
 """
@@ -21,11 +21,13 @@ if TYPE_CHECKING:
     from lit_s2s.storage.backbones import load_encoder as load_encoder
     from lit_s2s.tasks.classify import ClassifyModule as ClassifyModule
     from lit_s2s.tasks.clm import ClmModule as ClmModule
+    from lit_s2s.tasks.embed import EmbedModule as EmbedModule
     from lit_s2s.tasks.loading import load as load
     from lit_s2s.tasks.mlm import MlmModule as MlmModule
     from lit_s2s.tasks.ner import NerModule as NerModule
     from lit_s2s.tasks.relation import RelationModule as RelationModule
     from lit_s2s.tasks.seq2seq import Seq2SeqModule as Seq2SeqModule
+    from lit_s2s.tasks.simbert import SimbertModule as SimbertModule
     from lit_s2s.tasks.span_corruption import SpanCorruptionModule as SpanCorruptionModule
     from lit_s2s.tokenization.loading import load_tokenizer as load_tokenizer
     from lit_s2s.training.data.datamodule import TextDataModule as TextDataModule
@@ -41,7 +43,9 @@ _EXPORTS = {
     "nn.network": "Head",
     "objectives.base": "Objective",
     "storage.backbones": "load_encoder",
+    "tasks.embed": "EmbedModule",
     "tasks.loading": "load Seq2SeqModule NerModule ClassifyModule RelationModule MlmModule ClmModule",
+    "tasks.simbert": "SimbertModule",
     "tasks.span_corruption": "SpanCorruptionModule",
     "tokenization.loading": "load_tokenizer",
     "training.data.datamodule": "TextDataModule",

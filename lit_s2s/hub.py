@@ -13,9 +13,10 @@ from lit_s2s.errors import InputError, Place, log
 
 _SMALL_FILES = (
     *("config.json", "bert_config.json", "generation_config.json", "lit_s2s_tokenizer.json", "tokenizer_config.json"),
-    *("tokenizer.json", "added_tokens.json", "special_tokens_map.json"),
+    *("tokenizer.json", "added_tokens.json", "special_tokens_map.json", "chat_template.jinja", "modules.json"),
     *("vocab.txt", "vocab.json", "merges.txt", "spiece.model", "tokenizer.model"),
 )
+_SENTENCE_TRANSFORMERS_FILES = ("1_Pooling/config.json", "sentence_bert_config.json")
 _WEIGHT_FILES = (
     "model.safetensors",
     "model.safetensors.index.json",
@@ -77,6 +78,9 @@ def _snapshot(repository: str, revision: str) -> _Snapshot:
         for file in _SMALL_FILES:
             if path := _fetch(repository, folder.name if folder else revision, file):
                 folder = path.parent
+        if folder and (folder / "modules.json").exists():  # a model of sentence-transformers
+            for file in _SENTENCE_TRANSFORMERS_FILES:
+                _fetch(repository, folder.name, file)
     except Exception as error:  # the hub client lets errors of its HTTP library through
         failure = _explain(error)
         if cached is None:

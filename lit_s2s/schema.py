@@ -5,7 +5,7 @@ A ``resumable`` setting may change when a run is resumed. One with ``group=None`
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from math import inf
 from typing import Any, ClassVar, Literal
 
@@ -19,12 +19,14 @@ DocumentUnit = Literal["line", "paragraph", "file"]
 EntityHead = Literal["crf", "softmax", "global_pointer"]
 RelationHead = Literal["pairs", "gplinker"]
 LabelKind = Literal["single_label", "multi_label", "regression"]
+VectorPooling = Literal["mean", "cls"]
 ClassWeights = Literal["balanced"] | dict[Any, float] | None
 
 MAX_LENGTH = 512  # tokens, where ``max_length`` is None
 TRAINER_DEFAULTS: Config = {"gradient_clip_val": 1.0, "log_every_n_steps": 10, "num_sanity_val_steps": 0}
 MAX_EPOCHS = 3
 _SAMPLING = ("temperature", "top_k", "top_p")
+_CONSTRAINTS = {"match_source": False, "template": None, "choices": None}  # each with its value when it is off
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +37,21 @@ class ModelSettings(Settings):
     config: Config = field(default_factory=dict)
     activation_checkpointing: bool = setting(False, resumable=True)
     compile_layers: bool = setting(False, resumable=True)
+    lora: Config = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoraSettings(Settings):
+    group = "model.lora"
+    default_lr: ClassVar[float] = 5e-4  # in place of that of ``optim``
+    rank: int = setting(8, 1)
+    alpha: float | None = setting(None, 0.001)  # by default, the rank
+    dropout: float = setting(0.0, 0, 0.99)
+    targets: list[str] | str | None = None  # the names of linear layers; by default, all in the backbone's layers
+
+    @property
+    def scale(self) -> float:
+        return (self.alpha or self.rank) / self.rank
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,7 +128,10 @@ class DecodeSettings(Settings):
     temperature: float | None = setting(None, 0.001, help="sample, at this temperature")
     top_k: int | None = setting(None, 1, help="sample among this many likeliest tokens")
     top_p: float | None = setting(None, 0.001, 1, help="sample among the likeliest tokens with this total probability")
-    seed: int = setting(0, help="the same seed and input give the same samples")
+    seed: int | None = setting(0, help="the same seed and input give the same samples, and null new ones each time")
+    match_source: bool = setting(False, help="keep the source's length and punctuation, as a couplet does")
+    template: str | None = setting(None, help="the output's form: _ is a Chinese character, and * one that rhymes")
+    choices: list[str] | None = setting(None, help="a file of the only outputs allowed, one on each line")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -119,14 +139,26 @@ class DecodeSettings(Settings):
             raise InputError("Beam search does not sample. Set either beams, or temperature, top_k and top_p.")
         if not self.samples and self.results > self.beams:
             raise InputError(f"{self.results} results need as many beams, or sampling. Raise beams, or set top_p.")
+        if len(names := self.constraints) > 1:
+            raise InputError(f"`decode.{names[0]}` and `decode.{names[1]}` are both set. Choose one.")
+        if self.template is not None and not self.template.strip():
+            raise InputError("`decode.template` is empty. Write _ for each character, as in _____，_____。")
+        if self.choices is not None and not (self.choices and all(isinstance(x, str) for x in self.choices)):
+            raise InputError("`decode.choices` must hold at least one text, and nothing else.")
+
+    @property
+    def constraints(self) -> list[str]:
+        return [name for name in _CONSTRAINTS if getattr(self, name)]
 
     @property
     def samples(self) -> bool:
         return any(getattr(self, name) is not None for name in _SAMPLING)
 
     def updated(self, changes: Mapping[str, Any]) -> "DecodeSettings":
-        """A copy with these changes. Asking for beams turns saved sampling off, and the other way round."""
-        values = asdict(self)
+        """A copy with these changes. Beams and sampling turn each other off, and so do the constraints."""
+        values = dict(vars(self))
+        if any(map(changes.get, _CONSTRAINTS)):
+            values |= _CONSTRAINTS
         if "beams" in changes:
             values |= dict.fromkeys(_SAMPLING) | {"results": 1}
         if any(changes.get(name) is not None for name in _SAMPLING):
@@ -250,6 +282,17 @@ class Seq2SeqSettings(TaskSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class EmbedSettings(TaskSettings):
+    pooling: VectorPooling | None = None
+    metric: str | None = setting(None, group=None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SimbertSettings(TaskSettings):
+    decode: DecodeSettings = setting(DecodeSettings(), group=None)
+
+
+@dataclass(frozen=True, kw_only=True)
 class PretrainingSettings(TaskSettings):
     document: DocumentUnit = setting("line", group="data")
 
@@ -272,10 +315,16 @@ class SpanCorruptionSettings(PretrainingSettings):
     mean_span: float = setting(3.0, 1)
     decode: DecodeSettings = setting(DecodeSettings(), group=None)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if names := self.decode.constraints:
+            raise InputError(f"This model fills gaps, which `decode.{names[0]}` cannot constrain. Leave it out.")
+
 
 TASK_SETTINGS: dict[str, type[TaskSettings]] = {
     **{"seq2seq": Seq2SeqSettings, "ner": NerSettings, "classify": ClassifySettings, "relation": RelationSettings},
     **{"mlm": MlmSettings, "clm": ClmSettings, "span_corruption": SpanCorruptionSettings},
+    **{"embed": EmbedSettings, "simbert": SimbertSettings},
 }
 
 

@@ -22,7 +22,7 @@ from lit_s2s.errors import Stopped
 from lit_s2s.training.run import Run
 
 ROOT = Path(__file__).parents[1]
-SCORE = re.compile(r'"(?:score|label)": (\[[-\d., e]+\]|-?\d+\.[\de-]+)')
+SCORE = re.compile(r'"(?:score|label|embedding)": (\[[-\d., e]+\]|-?\d+\.[\de-]+)')
 TINY = {
     "hidden_size": 16,
     "num_hidden_layers": 2,
@@ -67,6 +67,7 @@ TEXTS = [{"text": pair["source"] + "，" + pair["target"] + "。"} for pair in P
 CLASSIFIED = [{"text": pair["source"], "label": "短" if len(pair["source"]) < 5 else "长"} for pair in PAIRS]
 TAGGED = [{"text": d["text"], "label": sorted({e["label"] for e in d["entities"]})} for d in DOCUMENTS]
 GRADED = [{"text": pair["source"], "text_pair": pair["target"], "label": n / 2} for n, pair in enumerate(PAIRS)]
+MATCHED = [{"text": pair["source"], "text_pair": pair["target"]} for pair in PAIRS]
 
 
 def related(text, *triples):
@@ -122,7 +123,11 @@ VARIANTS = {
     "regression-electra": (lit_s2s.ClassifyModule, {"architecture": "electra", "max_length": 20}, GRADED),
     "relation": (lit_s2s.RelationModule, {"max_length": 20}, RELATED),
     "gplinker": (lit_s2s.RelationModule, {"head": "gplinker", "max_length": 20}, RELATED),
+    "cosent": (lit_s2s.EmbedModule, {}, GRADED),
+    "in-batch-electra": (lit_s2s.EmbedModule, {"architecture": "electra", "pooling": "cls"}, MATCHED),
+    "simbert": (lit_s2s.SimbertModule, {"decode": {"max_length": 4}}, MATCHED),
 }
+CONTRASTIVE = ("cosent", "in-batch-electra", "simbert")
 
 
 def variant(name, config=None, dropout=0.0, **arguments):
@@ -145,10 +150,12 @@ def fit(task, records, batch_size=4, **arguments):
     return task
 
 
-def new_run(name, folder, *, batch_size=2, dropout=0.2, optim=None, checkpoint=None, callbacks=(), **settings):
+def new_run(
+    name, folder, *, batch_size=2, dropout=0.2, optim=None, checkpoint=None, callbacks=(), arguments=None, **settings
+):
     """A whole run as the command makes it, which resumes if the folder holds one. Keywords are the Trainer's."""
     optim = {"lr": 0.01, **(optim or {})}
-    task, records = variant(name, dropout=dropout, optim=optim)
+    task, records = variant(name, dropout=dropout, optim=optim, **(arguments or {}))
     own = {"accelerator": "cpu", "max_epochs": 2, "log_every_n_steps": 2, "gradient_clip_val": 1.0}
     config = {"output_dir": str(folder), "resume": True, "seed": 0, "optim": optim, "checkpoint": checkpoint or {}}
     config["trainer"] = own | {"num_sanity_val_steps": 0} | settings
@@ -285,5 +292,5 @@ def python(*arguments, cwd=None, **environment):
 def assert_same_predictions(first, second):
     """Equal, but for the last digit of a score."""
     texts = [json.dumps(predictions) for predictions in (first, second)]
-    assert SCORE.sub("", texts[0]) == SCORE.sub("", texts[1])
+    assert SCORE.sub("", texts[0]) == SCORE.sub("", texts[1]), (first, second)
     assert_close(*([json.loads(score) for score in SCORE.findall(text)] for text in texts), atol=1.5e-4, rtol=0)

@@ -11,6 +11,7 @@ import pytest
 import torch
 from helpers import DOCUMENTS, PAIRS, VARIANTS, At, Gradients, new_run, terminate, trainer, variant
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
+from safetensors.torch import load_file
 
 from lit_s2s import NerModule, Seq2SeqModule, ShardedStrategy, TextDataModule
 from lit_s2s.distributed import all_gather_objects
@@ -42,6 +43,14 @@ def run(devices, folder, base):
             name, optim={"fgm": 0.5, "rdrop": 1.0, "ema": 0.9, "layer_decay": 0.8, "freeze_layers": 0}
         )
         results[f"{name} with every option"] = train(task, records, records, accumulate_grad_batches=2)
+
+    for name, strategy in (("simbert", "DDP"), ("crf", "DDP"), ("crf", "FSDP")):
+        task, records = variant(name, lora={"rank": 2})
+        sharding = {"strategy": ShardedStrategy()} if devices > 1 and strategy == "FSDP" else {}
+        key = f"{name} with LoRA under {strategy}"
+        results[key] = train(task, records, records, accumulate_grad_batches=2, **sharding)
+        task.save(folder / key)
+        results[key]["merged"] = load_file(folder / key / "model.safetensors")["backbone.layers.0.up.weight"]
 
     for name in VARIANTS if devices < 3 else ():
         task, records = variant(name, activation_checkpointing=True)

@@ -7,6 +7,7 @@ import lightning
 import pytest
 import torch
 from helpers import (
+    CONTRASTIVE,
     VARIANTS,
     Gradients,
     assert_same_predictions,
@@ -43,6 +44,10 @@ def test_accumulation_changes_no_gradient(name, optim):
 
 
 def test_rdrop_adds_the_two_kl_divergences_of_torch_distributions(name, monkeypatch):
+    if name in CONTRASTIVE:
+        with pytest.raises(lit_s2s.InputError, match="rdrop"):
+            variant(name, optim={"rdrop": 4.0})
+        return
     monkeypatch.setattr("lit_s2s.nn.lm_loss._CHUNK_LOGITS", 1)
     monkeypatch.setattr("lit_s2s.nn.lm_loss._MIN_ROWS", 3)
     task, records = variant(name, dropout=0.2, optim={"rdrop": 4.0})
@@ -118,7 +123,8 @@ def test_batched_equals_single(name):
     singles = [task.collate([record]) for record in records]
     torch.manual_seed(1)
     together = task(records).loss
-    assert_close(together, sum(task(b).loss * b.count for b in singles) / sum(b.count for b in singles))
+    if name not in CONTRASTIVE:
+        assert_close(together, sum(task(b).loss * b.count for b in singles) / sum(b.count for b in singles))
     assert task.embed(["你好", "今天下雨"]).shape == (2, 16)
 
 
@@ -213,7 +219,7 @@ def test_inference_in_every_precision(name, cli):
 
 def test_a_training_step_waits_for_no_device_and_makes_no_tensor_on_another(name):
     """A meta tensor has no values to wait for, and refuses to mix with tensors of the CPU."""
-    task, records = variant(name, dropout=0.2, optim={"fgm": 0.5, "rdrop": 1.0})
+    task, records = variant(name, dropout=0.2, optim={"fgm": 0.5, "rdrop": float(name not in CONTRASTIVE)})
     batch = fit(task, records, max_epochs=0).collate(records).to("meta")
     task.to("meta").training_step(batch, 0).backward()
     assert all(parameter.grad.is_meta for parameter in task.backbone.parameters_by_depth()[-1])

@@ -20,7 +20,7 @@ from torch.testing import assert_close
 
 import lit_s2s
 from lit_s2s import InputError
-from lit_s2s.interop.to_transformers import export_head
+from lit_s2s.interop.to_transformers import export
 from lit_s2s.nn.heads.ner import TagHead
 
 
@@ -100,7 +100,7 @@ def test_an_ordinary_subclass_is_trained_saved_and_run_with_its_own_methods(tmp_
     assert expected[0]["checked"]
     for opener in (lit_s2s.load, lit_s2s.Predictor):
         assert opener(tmp_path / "model", module=FixedCheckpoint).predict("张三在北京") == expected
-    assert export_head(task) is None
+    export(task, tmp_path / "exported")
     assert "only the encoder" in caplog.text
 
 

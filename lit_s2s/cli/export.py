@@ -19,18 +19,20 @@ def export_model(options: Namespace) -> None:
         raise InputError("--int8 and --check are for --to onnx. Leave them out.")
     output = check_new_folder(options.output)
     import_quietly("lightning")
-    from lit_s2s.interop import to_onnx, to_transformers
+    from lit_s2s.interop import to_onnx, to_sentence_transformers, to_transformers
     from lit_s2s.tasks.loading import load
 
     model = load(options.model, pre_tokenize=options.pre_tokenize, module=options.module)
     if options.to == "transformers":
         to_transformers.export(model, output)
+    elif options.to == "sentence-transformers":
+        to_sentence_transformers.export(model, output)
     elif not options.check:
         to_onnx.export(model, output, int8=options.int8)
     elif to_onnx.is_runnable(model):
         _export_and_compare(model, output, options)
     else:
-        raise InputError("--check is for the built-in tasks ner, classify and relation. Leave it out.")
+        raise InputError("--check is for the built-in tasks ner, classify, relation, embed and simbert. Leave it out.")
     print(f"The model is in {output}")
 
 

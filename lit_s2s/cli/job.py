@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from lit_s2s.tasks.base import TaskModule
 
 JOB_VARIABLE = "LIT_S2S_JOB"  # gives the resolved config to another process
-_SET_ELSEWHERE = ("max_length", "compile_layers", "distill_from")  # a task's arguments that are no task.* keys
+_SET_ELSEWHERE = ("max_length", "compile_layers", "lora", "distill_from")  # a task's arguments that are no task.* keys
 
 
 def check_config(config: Config) -> None:
@@ -73,7 +73,8 @@ def run_job(config: Config) -> None:
         inputs = [record.prompt() for record in Reader(record_type).read(data["val"][:5])]
         print("Its predictions for inputs that it was not trained on:")
         print("\n".join(f"  {task.processor.describe(prediction)}" for prediction in task.predict(inputs)))
-        given = f"--text {quoted(inputs[0])}"
+        texts = inputs[0] if isinstance(inputs[0], dict) else {"text": inputs[0]}
+        given = " ".join(f"--{name.replace('_', '-')} {quoted(text)}" for name, text in texts.items())
     if target := config["task"].get("_target_"):
         given += f" --module {target}"
     print(f"\nUse it:\n  lit-s2s predict {quoted(str(folder / 'model'))} {given}")
@@ -91,8 +92,9 @@ def build_task(config: Config) -> "TaskModule":
         raise InputError(f"{cls.__name__} is a {actual} task. Set task={actual}.")
     shared = {"pretrained": None, **config["model"], "tokenizer": config["tokenizer"], "optim": config["optim"]}
     parameters = constructor_parameters(cls)
-    if not shared.get("compile_layers"):  # a user's constructor need not take what is not asked for
-        shared.pop("compile_layers", None)
+    for key in ("compile_layers", "lora"):
+        if not shared.get(key):  # a user's constructor need not take what is not asked for
+            shared.pop(key, None)
     if teacher := config.get("distill", {}).get("teacher"):
         shared["distill_from"] = teacher
     if missing := [key for key in shared if key not in parameters]:

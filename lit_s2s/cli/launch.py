@@ -130,10 +130,12 @@ def _run(config: dict[str, Any], *, is_timestamp: bool = False) -> None:
 
 
 def _with_implied(arguments: list[str]) -> list[str]:
-    """A teacher brings its settings, and ``task._target_`` alone selects the task that the class derives from."""
+    """LoRA and a teacher bring their settings, and ``task._target_`` alone selects the task that it derives from."""
     typed = {key.lstrip("+"): value for key, _, value in (argument.partition("=") for argument in arguments)}
     if any(map(os.path.isfile, arguments)):
         return arguments
+    if any(key.startswith("model.lora") for key in typed) and "optim.lr" not in typed:
+        arguments = [f"optim.lr={schema.LoraSettings.default_lr}", *arguments]
     if (teacher := typed.get("distill.teacher", "null")) != "null" and not re.search(r",|\$\{", teacher):
         return [*student_overrides(typed), *arguments]
     if "task._target_" not in typed or "task" in typed or typed.get("experiment", "thorough") != "thorough":

@@ -3,7 +3,9 @@
 import argparse
 import os
 import sys
+from collections.abc import Callable
 from dataclasses import fields
+from functools import wraps
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, get_args
@@ -134,10 +136,10 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _add_export_and_import(subparsers: Any) -> argparse.ArgumentParser:
-    export = subparsers.add_parser("export", help="write a model for plain transformers, or as ONNX")
+    export = subparsers.add_parser("export", help="write a model for transformers or sentence-transformers, or as ONNX")
     export.set_defaults(run=export_model)
     export.add_argument("model", metavar="MODEL", help="a model folder, a run's folder or a checkpoint")
-    export.add_argument("--to", choices=["transformers", "onnx"], required=True)
+    export.add_argument("--to", choices=["transformers", "sentence-transformers", "onnx"], required=True)
     export.add_argument("--int8", action="store_true", help="quantize the ONNX graph: smaller and faster")
     export.add_argument("--check", metavar="FILE", help="score the model and its ONNX export on this labelled file")
 
@@ -190,10 +192,23 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_settings(parser: Any, group: type[Settings]) -> None:
+    """A setting that is not typed is absent from the options, so that null can be typed."""
     for setting in fields(group):
-        kind, metavar = (float, "X") if setting.type in (float, float | None) else (int, "N")
+        kind: Any = (*get_args(setting.type), setting.type)[0]
+        arguments: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
+        if kind is not bool:
+            metavar = {int: "N", float: "X", str: "TEXT"}.get(kind, "FILE")
+            arguments = {"type": _or_null(kind if kind in (int, float) else str), "metavar": metavar}
         flag = "--" + setting.name.replace("_", "-")
-        parser.add_argument(flag, type=kind, metavar=metavar, help=setting.metadata["help"])
+        parser.add_argument(flag, default=argparse.SUPPRESS, help=setting.metadata["help"], **arguments)
+
+
+def _or_null(kind: type) -> Callable[[str], Any]:
+    @wraps(kind, updated=())  # argparse names it in its errors
+    def parse(text: str) -> Any:
+        return None if text == "null" else kind(text)
+
+    return parse
 
 
 def _positive(text: str) -> int:

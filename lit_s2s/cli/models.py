@@ -29,7 +29,7 @@ def open_model(options: Namespace, package: str) -> Any:
 
 def given(options: Namespace, group: type[Settings]) -> dict[str, Any]:
     """The settings of a group that the user has typed."""
-    return {setting.name: x for setting in fields(group) if (x := getattr(options, setting.name)) is not None}
+    return {setting.name: getattr(options, setting.name) for setting in fields(group) if setting.name in options}
 
 
 def runs_on_cpu(saved: Any, options: Namespace) -> bool:

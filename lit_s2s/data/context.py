@@ -69,6 +69,10 @@ class ReadContext:
     def is_pretraining(self) -> bool:
         return len(self.roles) == 1
 
+    @property
+    def needs_answer(self) -> bool:
+        return self.labelled and self.record_type.needs_answer and not self.is_pretraining
+
     def preferred(self, role: str) -> str | int | None:
         """The field that the user set for a role, or else the one that training read."""
         return self.chosen.get(role, self.trained.get("fields", {}).get(role))

@@ -103,6 +103,8 @@ class Reader(Generic[R]):
         """Whether this is a dict with an answer."""
         if not isinstance(item, Mapping):
             return False
+        if not self.record_type.needs_answer:
+            return True
         probe = self.with_fresh_notices()
         context = probe.context(labelled=True)
         with suppress(InputError):  # a row format raises it if the answer is missing

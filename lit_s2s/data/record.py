@@ -24,6 +24,7 @@ class Record(ABC):
     formats: ClassVar[tuple[Format, ...]]
     row_formats: ClassVar[tuple[RowFormat, ...]] = ()  # each is given what the one before it gives
     has_offsets: ClassVar[bool] = False  # if so, a table's text is read exactly as it is written
+    needs_answer: ClassVar[bool] = True  # if not, a record can be learned from without its last role
     demo_data: ClassVar[str] = "generated data"
     when_too_long: ClassVar[str] = "truncated"
 
@@ -81,7 +82,7 @@ class Record(ABC):
     def input_fields(self) -> dict[str, str]:
         return dict(zip(self.texts(), self.inputs, strict=False))
 
-    def prompt(self) -> str:
+    def prompt(self) -> str | dict[str, str]:
         """An input to show a demo's model on."""
         return self.inputs[0]
 

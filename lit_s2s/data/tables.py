@@ -105,7 +105,7 @@ def _name_columns(file: DataFile, table: Table, context: ReadContext) -> list[st
     """Without a header, columns fill the roles in order, after any first column of ids or of one prompt."""
     widths = [len(_trim(cells)) for _, cells in table[:200]]
     names = [str(number) for number in range(1, max(widths, key=lambda width: (widths.count(width), width)) + 1)]
-    if len(names) == 1 and context.labelled and not context.is_pretraining:
+    if len(names) == 1 and context.needs_answer:
         raise InputError(
             "there is one column, so no labels. Separate cells with tabs in a .tsv, and commas in a .csv.",
             file.at(table[0][0]),

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from lit_s2s.processing.constraints import Constraint
 from lit_s2s.schema import DecodeSettings
 
 # As in transformers: (generated ids [rows, steps], scores [rows, vocabulary]) -> scores. A row is one beam.
@@ -12,7 +14,12 @@ LogitsProcessor = Callable[[Tensor, Tensor], Tensor]
 
 
 def next_scores(
-    logits: Tensor, history: Tensor, end: int, settings: DecodeSettings, processors: Sequence[LogitsProcessor] = ()
+    logits: Tensor,
+    history: Tensor,
+    end: int,
+    settings: DecodeSettings,
+    processors: Sequence[LogitsProcessor] = (),
+    constraints: Sequence[Constraint] = (),
 ) -> Tensor:
     """Log-probabilities of the next token, with penalties applied; ``history`` is what each beam has generated."""
     scores = logits.log_softmax(-1)
@@ -28,9 +35,23 @@ def next_scores(
         scores[..., end] = -torch.inf
     for processor in processors:
         scores = processor(history.flatten(0, 1), scores.flatten(0, 1)).unflatten(0, history.shape[:2])
+    if constraints:
+        return _constrained(scores, logits, history, constraints)
     stuck = scores.amax(-1) == -torch.inf  # when the rules leave nothing else, the text ends
     scores[..., end] = torch.where(stuck, ending, scores[..., end])
     return scores
+
+
+def _constrained(scores: Tensor, logits: Tensor, history: Tensor, constraints: Sequence[Constraint]) -> Tensor:
+    """Each source has its own constraint. Where the other rules leave nothing that it allows, they are ignored."""
+    on_host = np.zeros(scores.shape, dtype=bool)
+    for constraint, outputs, rows in zip(constraints, history.tolist(), on_host, strict=True):
+        for output, row in zip(outputs, rows, strict=True):
+            row[constraint.allowed(output)] = True
+    forbidden = ~torch.from_numpy(on_host).to(scores.device)
+    scores = scores.masked_fill(forbidden, -torch.inf)
+    stuck = scores.amax(-1, keepdim=True) == -torch.inf
+    return torch.where(stuck, logits.log_softmax(-1).masked_fill(forbidden, -torch.inf), scores)
 
 
 def sample(scores: Tensor, draws: Tensor, settings: DecodeSettings) -> Tensor:

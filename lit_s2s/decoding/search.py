@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lit_s2s.decoding.scores import LogitsProcessor, next_scores, sample
+from lit_s2s.processing.constraints import Constraint
 from lit_s2s.schema import DecodeSettings
 
 
@@ -40,8 +41,9 @@ def search(
     max_length: int,
     seeds: Sequence[int],
     processors: Sequence[LogitsProcessor] = (),
+    constraints: Sequence[Constraint] = (),
 ) -> list[list[Hypothesis]]:
-    """Each source's results, best first. ``seeds`` has one entry for each source."""
+    """Each source's results, best first. Each source has a seed and, if there are any, a constraint."""
     width = settings.results if settings.samples else settings.beams
     logits = decoder.start(width)
     device = logits.device
@@ -54,7 +56,8 @@ def search(
     draws = torch.stack([_uniform(seed, max_length if settings.samples else 0, width) for seed in seeds]).to(device)
 
     for length in range(1, max_length + 1):
-        scores = next_scores(logits, history, end, settings, processors)
+        own_constraints = [constraints[source] for source in sources if constraints]
+        scores = next_scores(logits, history, end, settings, processors, own_constraints)
         if settings.beams > 1:
             # At most one candidate of each beam ends, so twice the width always leaves enough open beams.
             totals, best = (totals[..., None] + scores).flatten(1).topk(2 * width)
@@ -73,7 +76,7 @@ def search(
             history = _select(history, best)
             decoder.reorder_beams(parents.gather(1, best))
 
-        on_host = torch.cat([totals[..., None], ended], 2).cpu().numpy()  # the one wait for the device in each step
+        on_host = torch.cat([totals[..., None], ended], 2).numpy(force=True)  # the one wait for the device in each step
         normalizer, stays = length**settings.length_penalty, []
         for source, beams in zip(sources, on_host, strict=True):
             for _, total, *ids in beams[np.isfinite(beams[:, 1])].tolist():

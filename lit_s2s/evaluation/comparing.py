@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from itertools import accumulate
 from typing import Any
 
+from lit_s2s.data.record import Record
 from lit_s2s.data.records.relation import Triple
 from lit_s2s.data.tags import Entity
 from lit_s2s.evaluation.results import MAX_SHOWN, Comparison, TextSegment, plain
@@ -24,7 +25,9 @@ def compare_entities(settings: Any, example: Example, prediction: Prediction) ->
     remark = ", ".join(f"{count} {kind}" for kind, count in Counter(kind for _, kind in errors).items())
     lines = {"Gold": _highlighted(text, gold, missing), "Predicted": _highlighted(text, scores, extra)}
     golds = [entity._asdict() | {"text": text[entity.start : entity.end]} for entity in sorted(gold)]
-    row = _row(example, golds, prediction["entities"], score=max(map(scores.__getitem__, extra), default=None))
+    row = error_row(
+        example.record, golds, prediction["entities"], score=max(map(scores.__getitem__, extra), default=None)
+    )
     row["errors"] = "; ".join(f"{kind}: {text[entity.start : entity.end]}" for entity, kind in errors)
     counted = [(entity.label, kind) for entity, kind in errors]
     return Comparison(len(missing) + len(extra), str(example.record.place), remark, lines, row, counted)
@@ -43,7 +46,9 @@ def compare_triples(settings: Any, example: Example, prediction: Prediction) -> 
     missing, extra = set(record.triples) - set(predicted), set(predicted) - set(record.triples)
     lines = {"Text": plain(record.text), "Gold": _listed(record.triples, missing)}
     lines["Predicted"], remark = _listed(predicted, extra), f"{len(missing)} missed, {len(extra)} spurious"
-    row = _row(example, [triple._asdict() for triple in record.triples], prediction["triples"], errors=remark)
+    row = error_row(
+        example.record, [triple._asdict() for triple in record.triples], prediction["triples"], errors=remark
+    )
     return Comparison(len(missing) + len(extra), str(record.place), remark, lines, row)
 
 
@@ -54,23 +59,24 @@ def compare_classes(settings: Any, example: Example, prediction: Prediction) -> 
     shown = str(record.place), f"score {label_text(score)}", lines
     if settings.kind == "regression":
         error = round(abs(label - example.target), 4)
-        return Comparison(error, *shown, _row(example, example.target, label, error=error))
+        return Comparison(error, *shown, error_row(example.record, example.target, label, error=error))
     gold = {str(settings.labels[n]) if n < len(settings.labels) else OTHER for n in example.target}
     scores = dict(zip(map(str, label), score, strict=True)) if settings.kind == "multi_label" else {str(label): score}
     severity = sum(1 + scores.get(name, 0) for name in scores.keys() ^ gold)  # more, the surer the model is
-    row = _row(example, record.label, label, score=max(map(scores.__getitem__, scores.keys() - gold), default=None))
+    row = error_row(
+        example.record, record.label, label, score=max(map(scores.__getitem__, scores.keys() - gold), default=None)
+    )
     return Comparison(severity, *shown, row, [(min(gold), str(label))] if settings.kind == "single_label" else [])
 
 
 def compare_texts(example: Example, prediction: Prediction, rouge_l: float) -> Comparison:
     record, text = example.record, prediction["prediction"]
     lines = {"Source": plain(record.source), "Reference": plain(record.target), "Predicted": plain(text)}
-    row = _row(example, record.target, text, rougeL=round(rouge_l, 4))
+    row = error_row(example.record, record.target, text, rougeL=round(rouge_l, 4))
     return Comparison(1 - rouge_l, str(record.place), f"ROUGE-L {rouge_l:.2f}", lines, row)
 
 
-def _row(example: Example, gold: Any, predicted: Any, **measures: Any) -> dict[str, Any]:
-    record = example.record
+def error_row(record: Record, gold: Any, predicted: Any, **measures: Any) -> dict[str, Any]:
     own = {**record.place._asdict(), **record.input_fields(), "gold": gold, "predicted": predicted, **measures}
     return own | {name: value for name, value in record.extra.items() if name not in own}
 

@@ -51,8 +51,15 @@ class OnnxEngine:
             outputs = [decode(np.concatenate([next(windows) for _ in example.inputs])) for example in examples]
         return processor.predictions(examples, outputs)
 
+    def vectors(self, examples: Sequence[Example]) -> list[np.ndarray]:
+        rows = self._run([tokens for example in examples for tokens in example.inputs])
+        return [np.concatenate([next(rows) for _ in example.inputs]) for example in examples]
+
+    def from_numpy(self, array: np.ndarray) -> np.ndarray:
+        return array
+
     def embed(self, texts: Sequence[str], pooling: str | None, batch_size: int) -> NoReturn:
-        raise InputError("An ONNX export gives predictions, not vectors. Name the model that it was made from.")
+        raise InputError("An ONNX export has no hidden states to pool. Name the model that it was made from.")
 
     def _run(self, sequences: Sequence[Tokens]) -> Iterator[np.ndarray]:
         """Each sequence's logits or hidden states at its output positions."""

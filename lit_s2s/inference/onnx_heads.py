@@ -22,6 +22,8 @@ _MASKED = -1e9
 def build_head(processor: Any, weights: Weights) -> Callable[[np.ndarray], Any]:
     """From a record's ``[outputs, features]`` to what the torch head's ``decode`` gives."""
     settings = processor.settings
+    if processor.spec.task == "embed":
+        return lambda vectors: vectors
     if processor.spec.task == "classify":
         return lambda logits: findings.classes(settings, processor.output, logits[0])
     if "transitions" in weights:

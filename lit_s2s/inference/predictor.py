@@ -4,10 +4,13 @@ import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
 
+import numpy as np
+
 from lit_s2s.data.batching import InInputOrder, sorted_batches
 from lit_s2s.data.reading import Reader
 from lit_s2s.errors import Notices, memory_advice
 from lit_s2s.processing.base import Example, Inputs, Prediction, Processor
+from lit_s2s.processing.embed import VectorProcessor
 from lit_s2s.processing.store import ExampleStore
 from lit_s2s.schema import DataSettings, ModelName
 from lit_s2s.storage.exported import ExportedModel, is_export
@@ -18,7 +21,7 @@ if TYPE_CHECKING:
 
     from lit_s2s.storage.saved import SavedModel
 
-Pooling = Literal["mean", "cls"] | None
+Pooling = Literal["auto", "mean", "cls"] | None
 BATCH_SIZE = DataSettings.eval_batch_size
 SMALLER_BATCHES = "Lower `data.eval_batch_size` or, if the model generates text, the number of beams."
 
@@ -35,6 +38,11 @@ class Engine(Protocol):
     def predict(
         self, examples: Sequence[Example], processor: Processor[Any], logits_processors: Sequence[Callable[..., Any]]
     ) -> list[Prediction]: ...
+
+    def vectors(self, examples: Sequence[Example]) -> list[np.ndarray]:
+        """In the tasks that learn vectors, ``[texts, hidden]`` for each example."""
+
+    def from_numpy(self, array: np.ndarray) -> Any: ...
 
     def embed(self, texts: Sequence[str], pooling: Pooling, batch_size: int) -> Any: ...
 
@@ -140,6 +148,19 @@ class Predictor:
         """One batch. ``processor`` is one with a call's own options."""
         return self.engine.predict(examples, processor or self.processor, logits_processors)
 
-    def embed(self, texts: str | Sequence[str], *, pooling: Pooling = "mean", batch_size: int = BATCH_SIZE) -> Any:
-        """``[texts, hidden]``; or, with no pooling, ``[tokens, hidden]`` for each text, special tokens included."""
-        return self.engine.embed([texts] if isinstance(texts, str) else texts, pooling, batch_size)
+    def embed(self, texts: str | Sequence[str], *, pooling: Pooling = "auto", batch_size: int = BATCH_SIZE) -> Any:
+        """``[texts, hidden]``; or, with no pooling, ``[tokens, hidden]`` for each text, special tokens included.
+
+        "auto" gives the learned vectors of an embed or simbert model, and the mean of any other's hidden states.
+        The result is a tensor or, from an ONNX export, an array.
+        """
+        texts = [texts] if isinstance(texts, str) else texts
+        if pooling != "auto" or not isinstance(self.processor, VectorProcessor) or not len(texts):
+            return self.engine.embed(texts, "mean" if pooling == "auto" else pooling, batch_size)
+        records, notices = parse_inputs(self.processor, texts)
+        examples, vectors = ExampleStore(self.processor, records, notices), list[np.ndarray]()
+        notices.report()
+        collect = InInputOrder(batches := list(sorted_batches(examples.lengths, batch_size)), vectors.extend)
+        for batch in batches:
+            collect(self.engine.vectors([examples[index] for index in batch]))
+        return self.engine.from_numpy(np.concatenate(vectors))

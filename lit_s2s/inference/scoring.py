@@ -1,4 +1,4 @@
-"""Scores of entities, triples and classes without torch. They are those of the evaluators, less the loss."""
+"""Scores of entities, triples, classes and vectors without torch. They are those of the evaluators, less the loss."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -10,9 +10,12 @@ from lit_s2s.errors import Notices
 from lit_s2s.evaluation.analysis import ErrorAnalysis, combine
 from lit_s2s.evaluation.comparing import COMPARERS
 from lit_s2s.evaluation.results import Evaluation
+from lit_s2s.evaluation.similarity import score_pairs
 from lit_s2s.inference.predictor import Predictor
 from lit_s2s.metrics import counts
+from lit_s2s.metrics.correlation import correlations
 from lit_s2s.processing.base import Example, Prediction
+from lit_s2s.processing.embed import VectorProcessor
 
 _Results = Iterable[tuple[Example, Prediction]]
 
@@ -22,6 +25,8 @@ def score(
 ) -> Evaluation:
     """``batches`` are of labelled records."""
     count, spec, analysis = 0, predictor.processor.spec, ErrorAnalysis(keeps_errors)
+    if isinstance(predictor.processor, VectorProcessor):
+        return _score_vectors(predictor, batches, notices, analysis)
 
     def results() -> _Results:
         nonlocal count
@@ -33,8 +38,20 @@ def score(
             yield from pairs
 
     scores = _SCORERS[spec.task](spec.settings, results())
-    scores = {"count": count} | {name: value.item() for name, value in scores.items()}
+    scores = {"count": count} | {name: np.asarray(value).item() for name, value in scores.items()}
     return replace(combine(spec, [analysis]), scores=scores, notes={"mode": "strict"} if spec.task == "ner" else {})
+
+
+def _score_vectors(
+    predictor: Predictor, batches: Iterable[Sequence[Any]], notices: Notices, analysis: ErrorAnalysis
+) -> Evaluation:
+    examples, vectors = list[Example](), []
+    for records in batches:
+        examples += (batch := predictor.processor.examples(records, notices))
+        vectors += predictor.engine.vectors(batch)
+    scores, comparisons = score_pairs([example.record for example in examples], np.stack(vectors))
+    analysis.add(comparisons)
+    return replace(combine(predictor.processor.spec, [analysis]), scores={"count": len(examples), **scores})
 
 
 def _entities(settings: Any, results: _Results) -> dict[str, Any]:
@@ -65,7 +82,7 @@ def _matches(settings: Any, records: Iterable[tuple[set[Any], set[Any]]]) -> dic
 def _classes(settings: Any, results: _Results) -> dict[str, Any]:
     if settings.kind == "regression":
         values = np.array([(prediction["label"], example.target) for example, prediction in results]).T
-        return {"spearman": _correlation(*map(_ranks, values)), "pearson": _correlation(*values)}
+        return correlations(*values)
     labels, is_exact = [*map(str, settings.labels), counts.OTHER], []
 
     def sides(example: Example, prediction: Prediction) -> tuple[set[Any], set[Any]]:
@@ -79,16 +96,6 @@ def _classes(settings: Any, results: _Results) -> dict[str, Any]:
     scores = {"accuracy": np.mean(is_exact), "micro_f1": counts.precision_recall_f1(table.sum(1))["f1"]}
     scores["macro_f1"] = counts.precision_recall_f1(table)["f1"].sum() / max(len(seen), 1)
     return scores | {name: x for n in seen for name, x in counts.of_label(labels[n], table[:, n]).items()}
-
-
-def _ranks(values: np.ndarray) -> np.ndarray:
-    """Equal values share the mean of their ranks."""
-    _, inverse, repeats = np.unique(values, return_inverse=True, return_counts=True)
-    return (repeats.cumsum() - (repeats - 1) / 2)[inverse]
-
-
-def _correlation(first: np.ndarray, second: np.ndarray) -> np.floating:
-    return np.corrcoef(first, second)[0, 1] if np.ptp(first) and np.ptp(second) else np.float64(0)
 
 
 _SCORERS: dict[str, Callable[[Any, _Results], dict[str, Any]]] = {

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -69,9 +70,17 @@ class TorchEngine:
         with torch.no_grad(), hardware.autocast(self.device, self.precision):
             return self.predict_step(replace(batch, processor=processor, logits_processors=logits_processors))
 
+    def vectors(self, examples: Sequence[Example]) -> list[np.ndarray]:
+        batch = self.network.collate(examples).to(self.device)
+        with torch.no_grad(), hardware.autocast(self.device, self.precision):
+            return self.network.head.decode(self.network(batch), batch)
+
+    def from_numpy(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device)
+
     def embed(self, texts: Sequence[str], pooling: str | None, batch_size: int) -> Tensor | list[Tensor]:
         if pooling not in ("mean", "cls", None):
-            raise InputError(f"There is no pooling {pooling!r}. Choose from: 'mean', 'cls', None.")
+            raise InputError(f"There is no pooling {pooling!r}. Choose from: 'auto', 'mean', 'cls', None.")
         processor, backbone, notices = self.processor, self.network.backbone, Notices()
         places = [Place(f"text {number}") for number in range(1, len(texts) + 1)]
         rows = [

@@ -6,6 +6,7 @@ import json
 import logging
 import re
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,12 @@ import torch
 from torch import Tensor, nn
 
 from lit_s2s.errors import InputError, log
-from lit_s2s.interop.to_transformers import export_head
+from lit_s2s.interop.to_transformers import export_head, vector_head
 from lit_s2s.interop.tokenizer_files import write_tokenizer
 from lit_s2s.nn.crf import IGNORE
 from lit_s2s.nn.network import ExportHead
+from lit_s2s.processing.spec import ModelSpec
+from lit_s2s.schema import EmbedSettings
 from lit_s2s.storage.atomic import filling
 from lit_s2s.storage.exported import GRAPH, HEAD_WEIGHTS, ExportedModel
 from lit_s2s.tasks.base import TaskModule
@@ -69,10 +72,14 @@ class _Padded(nn.Module):
         super().__init__()
         self.encoder = task.backbone.base_model()
         self.head, self.pools = head and head.layers, head and head.kind == "SequenceClassification"
+        self.vector_head = vector_head(task)
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None) -> Tensor:
         segments = {} if token_type_ids is None else {"token_type_ids": token_type_ids}
         hidden = self.encoder(input_ids=input_ids, attention_mask=attention_mask, **segments).last_hidden_state
+        if self.vector_head is not None:
+            is_mean = self.vector_head.pooling == "mean"  # the sum will do, because the vector is normalised
+            return self.vector_head.project((hidden * attention_mask[..., None]).sum(1) if is_mean else hidden[:, 0])
         return hidden if self.head is None else self.head(hidden[:, 0] if self.pools else hidden)
 
 
@@ -98,14 +105,24 @@ def export(task: TaskModule, folder: Path, *, int8: bool = False) -> None:
         if head:
             (draft / "labels.json").write_text(json.dumps(head.labels, ensure_ascii=False) + "\n", encoding="utf-8")
         if can_run:
-            ExportedModel(draft, task.processor.spec, "int8" if int8 else "32-true").write()
+            ExportedModel(draft, _runnable_spec(task), "int8" if int8 else "32-true").write()
             np.savez(draft / HEAD_WEIGHTS, **_head_weights(task, head))
             (draft / "requirements.txt").write_text("".join(f"{x}\n" for x in _requirements(task)), encoding="utf-8")
 
 
 def is_runnable(task: TaskModule) -> bool:
     """Whether ``Predictor`` can run the export. It has none of a user's code, and it does not generate."""
-    return task.builder.task in ("ner", "classify", "relation") and not subclass_name(task.task_class)
+    return task.builder.task in ("ner", "classify", "relation", "embed", "simbert") and not subclass_name(
+        task.task_class
+    )
+
+
+def _runnable_spec(task: TaskModule) -> ModelSpec[Any]:
+    if (spec := task.processor.spec).task != "simbert":
+        return spec
+    log.warning("The export gives this model's vectors, and no paraphrases.")
+    settings = EmbedSettings(pooling="cls", max_length=task.processor.input_limit, layout=spec.settings.layout)
+    return replace(spec, task="embed", settings=settings)
 
 
 def _write_graph(path: Path, task: TaskModule, head: ExportHead | None) -> None:
@@ -120,7 +137,7 @@ def _write_graph(path: Path, task: TaskModule, head: ExportHead | None) -> None:
             tuple(_sample(task, 2, 5)[name] for name in names),
             path,
             input_names=names,
-            output_names=["logits" if head else "last_hidden_state"],
+            output_names=["logits" if head else "sentence_embedding" if vector_head(task) else "last_hidden_state"],
             dynamic_shapes=[{0: "batch", 1: "length"}] * len(names),
             opset_version=_OPSET,
             external_data=4 * sum(parameter.numel() for parameter in network.parameters()) > _ONE_FILE_BYTES,
@@ -150,6 +167,8 @@ def _quantize(path: Path) -> None:
 
 def _head_weights(task: TaskModule, head: ExportHead | None) -> dict[str, Any]:
     """Those that are needed after the graph."""
+    if vector_head(task):
+        return {}
     if head is None:
         tensors = task.head.state_dict()
     else:

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from lit_s2s.errors import InputError, log
 from lit_s2s.interop.tokenizer_files import write_tokenizer
 from lit_s2s.nn.backbones.positions import hierarchical
+from lit_s2s.nn.heads.embed import EmbedHead
+from lit_s2s.nn.heads.simbert import SimbertHead
 from lit_s2s.nn.network import ExportHead
 from lit_s2s.nn.weights import published_names
 from lit_s2s.processing.base import Tokens
@@ -20,8 +22,10 @@ from lit_s2s.tasks.base import TaskModule
 
 
 def export(task: TaskModule, folder: Path) -> None:
+    if export_head(task) is None and not _predicts_tokens(task):
+        log.warning(_NO_HEAD)
     with filling(folder) as draft:
-        (_save_encoder if task.processor.spec.family in ("bert", "encoder") else _save_generator)(task, draft)
+        (save_encoder if task.processor.spec.family in ("bert", "encoder") else _save_generator)(task, draft)
         write_tokenizer(task, draft)
 
 
@@ -30,9 +34,12 @@ def _save_generator(task: Any, folder: Path) -> None:
 
     backbone, model, tokenizer = task.backbone, task.backbone.model, task.tokenizer
     (decode, max_length, generated_ids), opening = task.processor.generation(), decoder_prefix(task.processor.spec)
+    for name in decode.constraints:
+        log.warning("transformers has nothing like decode.%s, so the export generates freely.", name)
     allowed = {*generated_ids, *opening[1:]}
     settings: dict[str, Any] = {
         **special_ids(tokenizer, backbone.architecture, *opening[:1]),
+        "eos_token_id": task.processor.end_id,
         "forced_bos_token_id": opening[1] if opening[1:] else None,
         "suppress_tokens": [
             token for token in task.lm_head.special_token_mask().nonzero()[:, 0].tolist() if token not in allowed
@@ -67,17 +74,20 @@ def export_head(task: TaskModule) -> ExportHead | None:
     return own.for_export() if "for_export" in defining else None
 
 
+def vector_head(task: TaskModule) -> EmbedHead | SimbertHead | None:
+    head: Any = task.network.head
+    return head if type(head) in (EmbedHead, SimbertHead) else None
+
+
 def _predicts_tokens(task: TaskModule) -> bool:
     return task.network.head.prefix == "lm_head"
 
 
 @torch.no_grad()
-def _save_encoder(task: TaskModule, folder: Path) -> None:
+def save_encoder(task: TaskModule, folder: Path) -> None:
     import transformers
 
     head, backbone = export_head(task), task.backbone
-    if head is None and not _predicts_tokens(task):
-        log.warning(_NO_HEAD)
     kind = f"For{head.kind}" if head else "ForMaskedLM" if _predicts_tokens(task) else ""
     if task.processor.spec.family == "bert":
         settings, tensors = _as_published(task, backbone)

@@ -30,6 +30,8 @@ def write_tokenizer(task: TaskModule, folder: Path, *, warns: bool = True) -> No
     settings["tokenizer_class"] = "PreTrainedTokenizerFast"
     settings["model_max_length"] = task.processor.spec.max_length
     settings["model_input_names"] = ["input_ids", *(["token_type_ids"] if segment else []), "attention_mask"]
+    if tokenizer.chat_template:
+        settings["chat_template"] = tokenizer.chat_template
     (folder / "tokenizer_config.json").write_text(json.dumps(settings, indent=2) + "\n", encoding="utf-8")
     if tokenizer.splitter and warns:
         log.warning(

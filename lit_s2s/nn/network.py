@@ -133,6 +133,7 @@ class Head(Protocol):
 
     prefix: str = "head"  # of its tensors' names
     input_dropout: bool = True  # whether the backbone's dropout is applied to what it reads
+    optional: tuple[str, ...] = ()  # the names of tensors that start from scratch if a checkpoint lacks them
     __call__: Callable[..., Any]
     parameters: Callable[..., Any]
 

@@ -25,6 +25,7 @@ _ORIGINS = {
     "lm_head": ["cls.predictions"],
     "lm_head.transform": ["cls.predictions.transform.dense"],
     "lm_head.norm": ["cls.predictions.transform.LayerNorm"],
+    "lm_head.pooler": ["pooler.dense"],
     "lm_head.words": ["cls.predictions.decoder"],
 }
 _GROWING = re.compile(r"(words|segments|positions)\.weight$|lm_head\.bias$")

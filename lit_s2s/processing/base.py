@@ -4,12 +4,14 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 from lit_s2s.data.record import Record
 from lit_s2s.errors import SPELLED_OUT, UNKNOWN, InputError, Notices, Place
+from lit_s2s.processing import constraints
 from lit_s2s.processing.spec import Family, ModelSpec
-from lit_s2s.schema import DecodeSettings, OutputSettings, TaskSettings
+from lit_s2s.schema import Config, DecodeSettings, OutputSettings, TaskSettings
 from lit_s2s.tokenization.tokenizer import Encoding, Tokenizer
 from lit_s2s.validation import build, check_names
 
@@ -56,6 +58,7 @@ class Processor(ABC, Generic[S]):
     default_architecture: ClassVar[str] = "bert"
     head_settings: ClassVar[tuple[str, ...]] = ()  # those that a pretrained head brings, unless the user sets them
     keeps_absent_labels: ClassVar[bool] = True  # those of a pretrained head, if the data has no new ones
+    predicts_tokens: ClassVar[bool] = False  # of the vocabulary
     output = OutputSettings()
 
     def __init__(self, spec: ModelSpec[S]) -> None:
@@ -68,6 +71,16 @@ class Processor(ABC, Generic[S]):
     @classmethod
     def fit_to_data(cls, settings: S, tokenizer: Tokenizer, records: Sequence[Any]) -> S:
         """The settings, with the labels and whatever else was left open taken from the training records."""
+        return settings
+
+    @classmethod
+    def fit_to_validation(cls, records: Sequence[Any]) -> Config:
+        """The settings that the validation records decide."""
+        return {}
+
+    @classmethod
+    def with_pretrained(cls, settings: S, saved: Mapping[str, Any]) -> S:
+        """The settings, with those that a checkpoint brings although no weights depend on them."""
         return settings
 
     @classmethod
@@ -104,13 +117,44 @@ class Processor(ABC, Generic[S]):
         """How to generate, in tasks that do."""
         return None
 
+    @property
+    def end_id(self) -> int:
+        """The token that ends a generated text."""
+        return self.tokenizer.eos_id
+
+    def constraint(self, record: Record) -> constraints.Constraint | None:
+        """What the text that is generated for this record must obey."""
+        if (generation := self.generation()) and generation.settings.match_source:
+            source, limit = record.inputs[0], generation.max_length
+            return constraints.like_source(self.tokenizer, source, self.end_id, limit, record.place)
+        return self._shared_constraint
+
+    @cached_property
+    def _shared_constraint(self) -> constraints.Constraint | None:
+        decode: DecodeSettings = getattr(self.settings, "decode", DecodeSettings())
+        if decode.choices:
+            return constraints.Choices(self.tokenizer, decode.choices, self.end_id)
+        return constraints.from_template(self.tokenizer, decode.template, self.end_id) if decode.template else None
+
+    def output_limit(self, decode: DecodeSettings, default: int) -> int:
+        """The most tokens to generate. Under a constraint it is what that needs, whatever ``decode.max_length`` is."""
+        if decode.match_source:
+            return min(self.spec.max_length, (self.spec.max_positions or 10**9) // 2)
+        if self._shared_constraint:
+            return self._shared_constraint.max_length
+        return decode.max_length or max(default, decode.min_length)
+
+    def generated_texts(self, record: Record, output: list[list[int]]) -> list[str]:
+        constraint = self.constraint(record)
+        return [constraint.text(ids) if constraint else self.tokenizer.decode(ids, record.inputs[0]) for ids in output]
+
     def with_options(self, options: Mapping[str, Any]) -> Self:
         """A processor like this one, for a call with its own ``decode`` and ``output`` settings."""
         if not options:
             return self
         check_names(options, [*asdict(self.output), *asdict(DecodeSettings())], "")
         output = {name: value for name, value in options.items() if hasattr(self.output, name)}
-        decode = {name: value for name, value in options.items() if name not in output}
+        decode = constraints.with_choices_read({name: x for name, x in options.items() if name not in output})
         new = type(self)(replace(self.spec, settings=self.settings.with_decode(decode))) if decode else copy.copy(self)
         new.output = build(OutputSettings, asdict(self.output) | output, "output")
         new.output.check_fits(self.settings)

@@ -6,7 +6,7 @@ from lit_s2s.data.records.text import ContinuedText, Text
 from lit_s2s.errors import InputError, Notices
 from lit_s2s.processing.base import Example, Generation, Prediction, Tokens
 from lit_s2s.processing.pretraining import BlockSize, PretrainingProcessor
-from lit_s2s.processing.seq2seq import generated, make_example, output_limit
+from lit_s2s.processing.seq2seq import generated, make_example
 from lit_s2s.schema import ClmSettings
 from lit_s2s.tokenization.stream import Stream, StreamFormat
 
@@ -40,12 +40,13 @@ class ClmProcessor(PretrainingProcessor[ClmSettings]):
 
     def generation(self) -> Generation:
         positions = self.spec.max_positions or 10**9
-        limit = output_limit(self.settings.decode, min(_CONTINUATION, positions // 2))
+        limit = self.output_limit(self.settings.decode, min(_CONTINUATION, positions // 2))
         if limit >= positions:
             raise InputError(f"{limit} tokens do not fit the model's {positions} positions. Lower `decode.max_length`.")
         return Generation(self.settings.decode, limit, [self.tokenizer.eos_id])
 
     def prediction(self, example: Example, output: list[list[int]]) -> Prediction:
         text, prompt = example.record.text, example.inputs[0].ids[len(self.special_tokens[0]) :]
-        texts = [text + self.tokenizer.decode_after(prompt, ids, text) for ids in output]
+        constraint, decode_after = self.constraint(example.record), self.tokenizer.decode_after
+        texts = [text + (constraint.text(ids) if constraint else decode_after(prompt, ids, text)) for ids in output]
         return {"text": text, **generated(self.settings.decode, texts)}

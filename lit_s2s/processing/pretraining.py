@@ -18,6 +18,8 @@ class BlockSize(NamedTuple):
 
 
 class PretrainingProcessor(Processor[S]):
+    predicts_tokens = True
+
     @abstractmethod
     def stream_format(self) -> StreamFormat: ...
 

@@ -1,38 +1,70 @@
 """Text to text: UniLM on our encoder, an encoder-decoder, or a causal model with the loss on the target alone."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
+from lit_s2s.data.formats.chat import Turn
 from lit_s2s.data.records.seq2seq import Pair
 from lit_s2s.errors import InputError, Notices
 from lit_s2s.processing.base import Example, Generation, Prediction, Processor, Tokens
 from lit_s2s.processing.spec import ModelSpec
 from lit_s2s.processing.special_tokens import decoder_prefix
 from lit_s2s.schema import DecodeSettings, Seq2SeqSettings
+from lit_s2s.tokenization.chat import ChatTemplate
+
+_TURNS_JOINED = "sources of several turns, joined a line each because the model has no chat template"
+_chat_template = lru_cache(maxsize=4)(ChatTemplate)
 
 
 class Seq2SeqProcessor(Processor[Seq2SeqSettings]):
     record_type = Pair
     families = ("bert", "encoder_decoder", "causal")
+    predicts_tokens = True
 
     def examples(self, records: Sequence[Pair], notices: Notices) -> list[Example]:
         texts = [text for record in records for text in (record.source, record.target or "")]
         encodings = self.tokenize(texts, [record.place for record in records for _ in range(2)], notices)
         source_limit, target_limit, examples = self.input_limit, self.settings.max_target_length, []
         for record, source, target in zip(records, encodings[::2], encodings[1::2], strict=True):
-            source_ids = self.add_special_tokens(source.ids, source_limit, "sources", record.place, notices)
+            self.constraint(record)  # refuses a source that it cannot serve, before any work is done
             # A truncated target gets no end token, so that the model does not learn to stop in mid-sentence.
-            target_ids = [] if record.target is None else [*target.ids, self.tokenizer.eos_id][:target_limit]
+            target_ids = [] if record.target is None else [*target.ids, self.end_id][:target_limit]
+            if self.chat:
+                examples.append(self._chat_example(self.chat, record, target_ids, notices))
+            else:
+                source_ids = self.add_special_tokens(source.ids, source_limit, "sources", record.place, notices)
+                examples.append(make_example(self.spec, record, source_ids, target_ids))
+                notices.add(_TURNS_JOINED, record.place, len(record.turns) > 1)
             notices.add(f"targets truncated to {target_limit} tokens", record.place, len(target.ids) >= target_limit)
-            examples.append(make_example(self.spec, record, source_ids, target_ids))
         return examples
+
+    def _chat_example(self, chat: ChatTemplate, record: Pair, target: list[int], notices: Notices) -> Example:
+        """The assistant's earlier turns are learned too."""
+        turns, limit = record.turns or [Turn("user", record.source)], self.input_limit
+        prompt, earlier, is_truncated = chat.prompt(turns, limit, record.place)
+        notices.add(f"conversations truncated to {limit} tokens", record.place, is_truncated)
+        if not target:
+            return make_example(self.spec, record, prompt, [])
+        ids, scored = prompt + target, [*earlier, *range(len(prompt), len(prompt) + len(target))]
+        tokens = Tokens(ids[:-1], [position - 1 for position in scored], len(prompt))
+        return Example(record, [tokens], [ids[position] for position in scored], len(scored))
+
+    @property
+    def chat(self) -> ChatTemplate | None:
+        is_chat_model = self.tokenizer.chat_template and self.spec.family == "causal"
+        return _chat_template(self.tokenizer) if is_chat_model else None
+
+    @property
+    def end_id(self) -> int:
+        return self.chat.end_id if self.chat else self.tokenizer.eos_id
 
     def generation(self) -> Generation:
         decode = self.settings.decode
-        return Generation(decode, output_limit(decode, self.settings.max_target_length), [self.tokenizer.eos_id])
+        return Generation(decode, self.output_limit(decode, self.settings.max_target_length), [self.end_id])
 
     def prediction(self, example: Example, output: list[list[int]]) -> Prediction:
-        texts = [self.tokenizer.decode(ids, example.record.source) for ids in output]
+        texts = self.generated_texts(example.record, output)
         return {"source": example.record.source, **generated(self.settings.decode, texts)}
 
     @property
@@ -56,10 +88,6 @@ def make_example(spec: ModelSpec[Any], record: Any, source: list[int], target: l
     prompt = source + decoder_prefix(spec)
     ids = prompt + target[:-1]  # each position predicts the next token, so the last is a label and never an input
     return Example(record, [Tokens(ids, range(len(prompt) - 1, len(ids)), len(source))], target, len(target))
-
-
-def output_limit(decode: DecodeSettings, default: int) -> int:
-    return decode.max_length or max(default, decode.min_length)
 
 
 def generated(decode: DecodeSettings, texts: list[str]) -> Prediction:

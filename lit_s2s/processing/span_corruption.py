@@ -9,7 +9,7 @@ from lit_s2s.data.records.text import GappedText, Text
 from lit_s2s.errors import InputError, Notices
 from lit_s2s.processing.base import Example, Generation, Prediction
 from lit_s2s.processing.pretraining import BlockSize, PretrainingProcessor
-from lit_s2s.processing.seq2seq import generated, make_example, output_limit
+from lit_s2s.processing.seq2seq import generated, make_example
 from lit_s2s.schema import SpanCorruptionSettings
 from lit_s2s.tokenization.stream import Stream, StreamFormat
 from lit_s2s.tokenization.tokenizer import Tokenizer
@@ -70,7 +70,7 @@ class SpanCorruptionProcessor(PretrainingProcessor[SpanCorruptionSettings]):
 
     def generation(self) -> Generation:
         decode, tokenizer = self.settings.decode, self.tokenizer
-        limit = output_limit(decode, sum(self._counts(self.block_size().length)) + 1)
+        limit = self.output_limit(decode, sum(self._counts(self.block_size().length)) + 1)
         limit = min(limit, (self.spec.max_positions or 10**9) - 1)
         return Generation(decode, limit, [tokenizer.eos_id, *tokenizer.sentinels])
 

@@ -15,6 +15,7 @@ from starlette.requests import ClientDisconnect
 from lit_s2s.data.writing.sheets import json_line
 from lit_s2s.errors import InputError, is_out_of_memory, log
 from lit_s2s.inference.predictor import BATCH_SIZE, Predictor
+from lit_s2s.processing.embed import VectorProcessor
 from lit_s2s.serving.batcher import Batcher
 from lit_s2s.serving.requests import Limits, Refusal, parse_request
 from lit_s2s.wording import as_request_option, reword
@@ -67,12 +68,16 @@ def create_app(
 
 def _describe(predictor: Predictor) -> dict[str, Any]:
     """What the page needs to know. It is public, so it has no labels and no paths."""
-    processor, generation = predictor.processor, predictor.processor.generation()
-    about = {"task": processor.spec.task, "precision": predictor.precision}
+    processor = predictor.processor
+    about: dict[str, Any] = {"task": processor.spec.task, "precision": predictor.precision}
     about |= {
         name: getattr(processor.settings, name) for name in ("kind", "pairs") if hasattr(processor.settings, name)
     }
-    return about | ({"decode": asdict(generation.settings)} if generation else {})
+    if isinstance(processor, VectorProcessor):
+        about["pairs"] = None  # it takes one text or two
+    if hasattr(processor.settings, "decode"):
+        about["decode"] = {name: x for name, x in vars(processor.settings.decode).items() if name != "choices"}
+    return about
 
 
 def _check_key(http: Request, key: str) -> None:

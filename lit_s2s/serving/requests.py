@@ -52,7 +52,12 @@ def parse_request(body: bytes, processor: Processor[Any], limits: Limits) -> Req
     for name, limit in most.items():
         if isinstance(value := options.get(name), int) and value > limit:
             raise InputError(f"`decode.{name}` is {value}, and this server's limit is {limit}. Lower it.")
+    if not isinstance(options.get("choices"), list | None):  # a string would name a file of the server's
+        raise InputError("`decode.choices` must be a list of texts.")
     processor = processor.with_options(options)
+    generation = processor.generation()
+    if generation and (options.get("template") or options.get("choices")) and generation.max_length > limits.max_length:
+        raise InputError(f"The output could be over this server's limit of {limits.max_length} tokens. Shorten it.")
     records, notices = parse_inputs(processor, inputs)
     examples = processor.examples(records, notices)
     return Request(processor, examples, list(notices.messages()))

@@ -61,7 +61,7 @@ def filling(folder: Path) -> Iterator[Path]:
     with drafting(folder, folder if exists else folder.parent) as draft:
         draft.mkdir()
         yield draft
-        for path in draft.iterdir():
+        for path in filter(Path.is_file, draft.rglob("*")):
             _sync(path)
         if was_empty and contents(folder):
             raise InputError("another program has written here in the meantime. Choose a new folder.", folder)

@@ -103,12 +103,13 @@ class ModelBuilder:
         with loading_weights(), torch.device("cpu"):
             backbone = build_backbone(source, self.architecture, self.config, tokenizer)
             settings, pretrained_settings = self._with_pretrained_head(settings, source)
+            settings = self.processor_type.with_pretrained(settings, source.head if source else {})
             settings = self.processor_type.with_defaults(settings)
             if getattr(settings, "labels", None) == []:
                 raise InputError("The labels come from the training data. Use a TextDataModule, or set `task.labels`.")
             spec = ModelSpec(self.task, backbone.architecture, backbone.saved_config(), tokenizer, settings)
             head: Any = build_head(spec, backbone)
-        if not self.processor_type.head_settings and not hasattr(head, "output_layer"):
+        if self.processor_type.predicts_tokens and not hasattr(head, "output_layer"):
             raise InputError(f"A {self.task} head must predict tokens. Adjust the one that super().build_head returns.")
         if source and pretrained_settings and list(head.parameters()):
             labels = getattr(pretrained_settings, "labels", None)
@@ -171,7 +172,7 @@ def _load_head(source: Pretrained, head: Any, settings: Any, subclass: str | Non
     if not source.is_ours and getattr(settings, "scale", None):
         standardize_output(source.weights.tensors, *settings.scale)
     is_same_class = subclass == source.stored.get("module", {}).get("name")
-    unfit = [] if is_same_class else source.weights.unfit(head, head.prefix)
+    unfit = [name for name in source.weights.unfit(head, head.prefix) if not is_same_class or name in head.optional]
     if head.prefix == "lm_head" and "lm_head.transform.weight" not in source.weights:
         log.warning("%s has no language-model head, so that part starts from scratch.", source.name)
         return False

@@ -1,13 +1,17 @@
 """What a model that was fine-tuned with transformers holds beyond its backbone, in the terms of our tasks."""
 
+import json
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from lit_s2s import hub
 from lit_s2s.data.tags import read_tag_names
+from lit_s2s.errors import InputError
 
 # The hidden layer and the output layer of each architecture's sequence classifier. Their token classifiers are all one
 # linear layer, "classifier".
@@ -99,3 +103,24 @@ def decode_settings(generation: Mapping[str, Any], *, is_causal: bool) -> dict[s
         settings |= {"beams": 1, "temperature": given.get("temperature", 1.0), "top_p": given.get("top_p")}
         settings["top_k"] = given.get("top_k", 50) or None
     return settings
+
+
+def sentence_transformers_settings(folder: Path) -> dict[str, Any]:
+    """Its pooling and length, and the names of its modules that we lack. Empty if it is no such model."""
+    if not (listing := folder / "modules.json").is_file():
+        return {}
+    try:
+        paths = {x["type"].rpartition(".")[2]: x["path"] for x in json.loads(listing.read_bytes())}
+        config = hub.read_settings(folder / paths["Pooling"] / "config.json")
+    except (ValueError, LookupError, TypeError):
+        raise InputError("it lists no Pooling module. Fetch the file again, or remove it.", listing) from None
+    # Since version 6 one key names the mode. Before, each mode had a flag, as in pooling_mode_cls_token.
+    modes = [name.split("_")[2] for name, is_on in config.items() if name.startswith("pooling_mode_") and is_on]
+    modes = config.get("pooling_mode") or modes or ["mean"]
+    length = hub.read_settings(folder / "sentence_bert_config.json").get("max_seq_length")
+    return {
+        "task": "embed",
+        "pooling": modes if isinstance(modes, str) else "+".join(modes),
+        "max_length": length or hub.read_settings(folder / "tokenizer_config.json").get("model_max_length"),
+        "other_modules": sorted(paths.keys() - {"Transformer", "Pooling", "Normalize"}),
+    }

@@ -18,7 +18,7 @@ from lit_s2s import hub
 from lit_s2s.errors import InputError, is_out_of_memory, memory_advice
 from lit_s2s.nn.weights import Weights, no_weights
 from lit_s2s.processing.spec import architecture_and_config
-from lit_s2s.storage.finetuned import head_settings, head_tensors
+from lit_s2s.storage.finetuned import head_settings, head_tensors, sentence_transformers_settings
 from lit_s2s.storage.model_folder import check_version
 
 
@@ -37,6 +37,7 @@ class Pretrained:
         self.architecture, self.config = architecture_and_config(self.stored)
         # Its task, labels and other settings of the head, as our config.json has them.
         self.head = self.stored if self.is_ours else head_settings(self.stored, self.architecture)
+        self.head = self.head or sentence_transformers_settings(folder)
 
     @cached_property
     def weights(self) -> Weights:

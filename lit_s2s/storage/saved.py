@@ -12,6 +12,7 @@ from lit_s2s.errors import InputError, log
 from lit_s2s.nn.weights import Weights
 from lit_s2s.processing import PROCESSORS
 from lit_s2s.processing.base import Processor
+from lit_s2s.processing.constraints import with_choices_read
 from lit_s2s.processing.spec import family_of
 from lit_s2s.processing.special_tokens import START, differing_ids
 from lit_s2s.schema import TASK_SETTINGS, Config, ModelName, TaskSettings
@@ -39,7 +40,7 @@ class SavedModel:
         subclass = info.get("module", {})
         defaults = TASK_SETTINGS.get(info["task"], TaskSettings)()
         standard = {"architecture", "config", "tokenizer", *vars(defaults)}
-        others = {"optim", *subclass.get("arguments", ())} - standard
+        others = {"optim", "lora", *subclass.get("arguments", ())} - standard
         own = defaults.if_not_saved | {name: value for name, value in arguments.items() if name not in others}
         own |= {"pretrained": None, "tokenizer": {"state": own["tokenizer"]["state"], "pre_tokenize": splitter}}
         try:
@@ -57,7 +58,8 @@ class SavedModel:
         return self.builder.settings
 
     def with_decode(self, options: Mapping[str, Any]) -> Self:
-        return replace(self, builder=replace(self.builder, settings=self.builder.settings.with_decode(options)))
+        settings = self.builder.settings.with_decode(with_choices_read(options))
+        return replace(self, builder=replace(self.builder, settings=settings))
 
     def check_built_in(self) -> None:
         if self.subclass:
@@ -82,6 +84,8 @@ def open_model(model: ModelName, pre_tokenize: str | Splitter | None = None) -> 
     path, splitter = Path(model).expanduser(), WordSplitter.name_of(pre_tokenize) if pre_tokenize else None
     if path.is_file():
         checkpoint = read_checkpoint(path)
+        if "pretrained_digest" in checkpoint["lit_s2s"]:
+            raise InputError("a LoRA checkpoint holds only what trains. Name the run's folder, or its model.", path)
         weights = Weights(checkpoint["state_dict"], str(path))
         return SavedModel.of(model, checkpoint["lit_s2s"], checkpoint["hyper_parameters"], lambda: weights, splitter)
     if is_export(path):
@@ -122,13 +126,19 @@ def _published_arguments(source: Pretrained, pre_tokenize: str | None) -> tuple[
         "architecture": source.architecture,
         "tokenizer": {"state": tokenizer.state(), "pre_tokenize": pre_tokenize},
     }
-    if source.head:
+    if source.head.get("task") == "embed" and family in ("bert", "encoder"):
+        if others := source.head["other_modules"]:
+            raise InputError(f"lit_s2s cannot run its module {others[0]}. Use sentence-transformers.", source.name)
+        return "embed", arguments | {"max_length": source.head["max_length"]}
+    if source.head and source.head["task"] != "embed":
         return source.head["task"], arguments | {"labels": None}
 
     generation = hub.read_settings(folder / "generation_config.json") or source.stored
     arguments["decode"] = decode = decode_settings(generation, is_causal=family == "causal")
     if positions := source.stored.get("max_position_embeddings") or source.stored.get("n_positions"):
         decode |= {name: min(decode[name], positions // 2) for name in ("min_length", "max_length") if name in decode}
+    if family == "causal" and tokenizer.chat_template:
+        return "seq2seq", arguments
     if family == "causal":
         opens = tokenizer.backend.encode("").ids[:1] == tokenizer.bos_ids and bool(tokenizer.bos_ids)
         return "clm", arguments | {"start_token": opens or tokenizer.is_lossy_wordpiece}

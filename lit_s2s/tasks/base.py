@@ -36,13 +36,15 @@ from lit_s2s.objectives.rdrop import RDrop
 from lit_s2s.optim.averaging import MovingAverage
 from lit_s2s.optim.optimizer import build_optimizer, build_scheduler, freeze
 from lit_s2s.processing.base import Example, Inputs, Prediction, Processor
+from lit_s2s.processing.constraints import with_choices_read
 from lit_s2s.processing.spec import ModelSpec
-from lit_s2s.schema import OptimSettings
+from lit_s2s.schema import LoraSettings, OptimSettings
 from lit_s2s.storage.builder import ModelBuilder
 from lit_s2s.storage.model_folder import FORMAT_VERSION, check_version, write_model
 from lit_s2s.storage.pretrained import check_checkpoint_file
 from lit_s2s.storage.saved import SavedModel
 from lit_s2s.tasks import saving
+from lit_s2s.tasks.lora import Lora
 from lit_s2s.tasks.precision import WeightPrecision
 from lit_s2s.tasks.teacher import load_teacher
 from lit_s2s.tokenization.tokenizer import Tokenizer
@@ -61,6 +63,7 @@ class TaskModule(LightningModule):
         max_length: The most tokens of input in one sequence, special tokens included.
         activation_checkpointing: Recompute each layer in the backward pass, which saves memory and costs time.
         compile_layers: Train the backbone's layers through ``torch.compile``.
+        lora: The keys of ``model.lora``, to train adapters in place of the backbone's weights.
         distill_from: In NER, classification and seq2seq, a trained model to learn from. Give it as ``pretrained`` too.
         layout: How the training files were read. Training sets it, and other files are then read in the same way.
     """
@@ -73,9 +76,13 @@ class TaskModule(LightningModule):
         """``arguments`` are all those of a task's constructor, as its ``locals()``."""
         super().__init__()
         model = {name: value for name, value in arguments.items() if name != "self" and not name.startswith("_")}
-        self.optim = build(OptimSettings, model.pop("optim") or {}, "optim")
+        self.lora = Lora(lora) if (lora := model.pop("lora")) else None
+        default_lr = {"lr": LoraSettings.default_lr} if self.lora else {}
+        self.optim = build(OptimSettings, default_lr | dict(model.pop("optim") or {}), "optim")
         self.activation_checkpointing = model.pop("activation_checkpointing")
         self.compile_layers, self.distill_from = model.pop("compile_layers"), model.pop("distill_from", None)
+        if model.get("decode"):
+            model["decode"] = with_choices_read(model["decode"])
         saved_builder = vars(self).pop("builder", None)  # ``from_saved`` sets it before this constructor runs
         self.builder: ModelBuilder = saved_builder or ModelBuilder.from_arguments(self.processor_type, **model)
         self.task_class, self.subclass_arguments = type(self), dict[str, Any]()  # FSDP changes ``type(self)``
@@ -155,6 +162,8 @@ class TaskModule(LightningModule):
             self.fit_to_data()
 
     def _attach(self, spec: ModelSpec[Any], network: Network) -> None:
+        if self.lora:
+            self.lora.adapt(network.backbone)
         freeze(network.backbone.parameters_by_depth(), self.optim.freeze_layers)
         if self.activation_checkpointing:
             network.backbone.checkpoint_activations()
@@ -338,6 +347,7 @@ class TaskModule(LightningModule):
     def write(self, folder: Path, metadata: Any = None) -> None:
         self.check_loadable()
         tensors = gathered(unique_state(self), keep=is_writer())
+        tensors = self.lora.merged(self, tensors) if self.lora else tensors
         with first_rank_writes(f"{folder}/{self.global_step}") as writes:
             if writes:
                 write_model(folder, saving.saved_config(self), tensors, self.tokenizer, metadata)
@@ -370,12 +380,16 @@ class TaskModule(LightningModule):
         unlogged = tuple(map(sum, zip(*all_gather_objects(own), strict=True)))
         checkpoint["hyper_parameters"] = saving.hyper_parameters(self)
         checkpoint["lit_s2s"] = {"format_version": FORMAT_VERSION, **saving.class_info(self), "unlogged_loss": unlogged}
+        if self.lora:
+            self.lora.drop_pretrained(self, checkpoint)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         check_version((info := checkpoint.get("lit_s2s", {})).get("format_version", 0), "checkpoint")
         if hasattr(data := getattr(compat.attached_trainer(self), "datamodule", None), "adopt_saved_split"):
             cast(Any, data).adopt_saved_split(self, checkpoint)
         self.adopt_saved_spec(checkpoint)
+        if self.lora:
+            self.lora.restore_pretrained(self, checkpoint)
         saving.check_same_model(self, checkpoint)
         self.train_loss.reset()
         if compat.attached_trainer(self) and self.trainer.state.fn == "fit" and self.global_rank == 0:

@@ -41,6 +41,7 @@ class ClassifyModule(TaskModule):
         max_length: int | None = None,
         activation_checkpointing: bool = False,
         compile_layers: bool = False,
+        lora: Config | None = None,
         layout: Config | None = None,
     ) -> None:
         super().__init__(locals())

@@ -11,17 +11,22 @@ from lit_s2s.storage.saved import SavedModel, open_model
 from lit_s2s.tasks.base import TaskModule
 from lit_s2s.tasks.classify import ClassifyModule
 from lit_s2s.tasks.clm import ClmModule
+from lit_s2s.tasks.embed import EmbedModule
 from lit_s2s.tasks.mlm import MlmModule
 from lit_s2s.tasks.ner import NerModule
 from lit_s2s.tasks.relation import RelationModule
 from lit_s2s.tasks.seq2seq import Seq2SeqModule
+from lit_s2s.tasks.simbert import SimbertModule
 from lit_s2s.tasks.span_corruption import SpanCorruptionModule
 from lit_s2s.tokenization.words import Splitter
 from lit_s2s.validation import import_target
 
 TASKS: dict[str, type[TaskModule]] = {
     cls.processor_type.record_type.task: cls
-    for cls in (Seq2SeqModule, NerModule, ClassifyModule, RelationModule, MlmModule, ClmModule, SpanCorruptionModule)
+    for cls in (
+        *(Seq2SeqModule, NerModule, ClassifyModule, RelationModule, EmbedModule, SimbertModule),
+        *(MlmModule, ClmModule, SpanCorruptionModule),
+    )
 }
 
 
@@ -35,7 +40,7 @@ def load(
 ) -> Any:
     """The task module in a model folder, a run's folder or a checkpoint file, in eval mode.
 
-    A tagger, classifier or generator that was fine-tuned with transformers works too, as a folder or a hub id.
+    A tagger, classifier or generator of transformers works too, as does a model of sentence-transformers.
 
     Args:
         pre_tokenize: The user's function, if the model splits words with one.

@@ -37,6 +37,7 @@ class NerModule(TaskModule):
         max_length: int | None = None,
         activation_checkpointing: bool = False,
         compile_layers: bool = False,
+        lora: Config | None = None,
         layout: Config | None = None,
     ) -> None:
         super().__init__(locals())

@@ -36,6 +36,7 @@ class RelationModule(TaskModule):
         max_length: int | None = None,
         activation_checkpointing: bool = False,
         compile_layers: bool = False,
+        lora: Config | None = None,
         layout: Config | None = None,
     ) -> None:
         super().__init__(locals())

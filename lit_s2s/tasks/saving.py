@@ -13,11 +13,13 @@ import torch
 from torch import Tensor
 
 from lit_s2s.errors import InputError, log
+from lit_s2s.nn.backbones.lora import without_adapters
 from lit_s2s.schema import Config
 from lit_s2s.storage.saved import SavedModel
 from lit_s2s.validation import constructor_parameters
 
-_NEVER_SAVED = ("pretrained", "tokenizer", "optim", "distill_from")  # they can name something to fetch or import
+# They can name something to fetch or import, or they are no part of a saved model.
+_NEVER_SAVED = ("pretrained", "tokenizer", "optim", "distill_from", "lora")
 
 
 def subclass_name(cls: type) -> str | None:
@@ -73,6 +75,8 @@ def hyper_parameters(task: Any) -> Config:
     """Constructor arguments that build this model from scratch. They name nothing to fetch or import."""
     optim = {name: value for name, value in vars(task.optim).items() if name not in ("optimizer", "scheduler")}
     own = {"pretrained": None, "tokenizer": {"state": task.tokenizer.state()}, "optim": optim}
+    if task.lora:
+        own["lora"] = vars(task.lora.settings)
     return json.loads(json.dumps(task.subclass_arguments | own | task.processor.spec.arguments()))
 
 
@@ -85,14 +89,15 @@ def check_rebuilds(task: Any) -> None:
     with torch.random.fork_rng([]):
         twin = task.task_class.from_saved(as_saved(task, hyper_parameters(task)))
         twin.configure_model()
-    if difference := min(shapes(task.state_dict()).items() ^ shapes(twin.state_dict()).items(), default=None):
+    own_shapes, twin_shapes = (shapes(without_adapters(x.state_dict())) for x in (task, twin))
+    if difference := min(own_shapes.items() ^ twin_shapes.items(), default=None):
         raise InputError(
             f"{difference[0]} was added, removed or resized after construction, so the saved model would not load. "
             "Make such changes in a subclass, in build_head or __init__, from arguments that are plain values."
         )
     own = dict(task.named_modules())
     for name, layer in twin.named_modules():
-        if name in own and not isinstance(own[name], type(layer)):
+        if name in own and not isinstance(getattr(own[name], "base_layer", own[name]), type(layer)):
             log.warning(
                 "%s is a %s, and will load as a %s, because only plain constructor arguments are saved.",
                 *(name, type(own[name]).__name__, type(layer).__name__),

@@ -54,7 +54,8 @@ def load_tokenizer(
         raise InputError("`tokenizer.lowercase` works with BERT's WordPiece only. Leave it out.", name)
     splitter = word_splitter(pre_tokenize, user_dict, bool(getattr(backend.normalizer, "lowercase", False)), saved)
     declared = {role: _content(published.get(key)) for role, key in THEIR_NAMES.items()}
-    return Tokenizer(backend, splitter, saved.get("specials") or ({} if is_wordpiece else declared))
+    specials = saved.get("specials") or ({} if is_wordpiece else declared)
+    return Tokenizer(backend, splitter, specials, saved.get("chat_template") or _chat_template(path.parent, published))
 
 
 def save_tokenizer(tokenizer: Tokenizer, folder: Path) -> None:
@@ -119,6 +120,14 @@ def _read(path: Path, published: dict[str, Any]) -> tokenizers.Tokenizer:
     added = hub.read_settings(path.with_name("added_tokens.json"))
     backend.add_tokens(sorted(added, key=added.__getitem__))
     return backend
+
+
+def _chat_template(folder: Path, published: dict[str, Any]) -> str | None:
+    if (file := folder / "chat_template.jinja").is_file():
+        return file.read_text(encoding="utf-8-sig", errors="replace")
+    if isinstance(template := published.get("chat_template"), list):  # the others are for tools
+        return next((entry["template"] for entry in template if entry["name"] == "default"), None)
+    return template
 
 
 def _content(token: Any) -> Any:

@@ -36,6 +36,7 @@ class Tokenizer:
     """A ``tokenizers`` pipeline, optionally after a word splitter. It adds no special tokens; tasks do.
 
     ``specials`` names the token of each role where it is not the usual one. "" leaves a role empty.
+    ``chat_template`` is the Jinja template of a chat model.
     """
 
     def __init__(
@@ -43,9 +44,9 @@ class Tokenizer:
         backend: tokenizers.Tokenizer,
         splitter: WordSplitter | None = None,
         specials: Mapping[str, str | None] | None = None,
+        chat_template: str | None = None,
     ) -> None:
-        self.backend = backend
-        self.splitter = splitter
+        self.backend, self.splitter, self.chat_template = backend, splitter, chat_template
         backend.no_padding()
         backend.no_truncation()
         self.vocab: dict[str, int] = backend.get_vocab()
@@ -127,11 +128,11 @@ class Tokenizer:
     def with_special_tokens(self, names: Sequence[str]) -> "Tokenizer":
         backend = tokenizers.Tokenizer.from_str(self.backend.to_str())
         backend.add_special_tokens(list(names))
-        return Tokenizer(backend, self.splitter, self.specials | self._empty_roles)
+        return Tokenizer(backend, self.splitter, self.specials | self._empty_roles, self.chat_template)
 
     def with_roles(self, specials: Mapping[str, str]) -> "Tokenizer":
         backend = tokenizers.Tokenizer.from_str(self.backend.to_str())
-        return Tokenizer(backend, self.splitter, {**self.specials, **self._empty_roles, **specials})
+        return Tokenizer(backend, self.splitter, {**self.specials, **self._empty_roles, **specials}, self.chat_template)
 
     def encode(self, text: str) -> Encoding:
         return self.encode_batch([text])[0]
@@ -179,14 +180,16 @@ class Tokenizer:
             "specials": self.specials | self._empty_roles,
             "pre_tokenize": self.splitter.name if self.splitter else None,
             "user_words": self.splitter.user_words if self.splitter else [],
-        }
+        } | ({"chat_template": self.chat_template} if self.chat_template else {})
 
     @classmethod
     def from_state(cls, state: dict[str, Any], pre_tokenize: str | None = None) -> "Tokenizer":
         """``pre_tokenize`` is the user's own name for the saved word splitter, if there is one."""
         name = state["pre_tokenize"] and (pre_tokenize or state["pre_tokenize"])
         splitter = WordSplitter(name, state["user_words"], trusted=bool(pre_tokenize)) if name else None
-        return cls(tokenizers.Tokenizer.from_str(state["pipeline"]), splitter, state["specials"])
+        return cls(
+            tokenizers.Tokenizer.from_str(state["pipeline"]), splitter, state["specials"], state.get("chat_template")
+        )
 
     def _words(self, encoding: Encoding) -> list[Word]:
         words: list[Word] = []

@@ -7,7 +7,7 @@ from typing import Any
 
 from lit_s2s.errors import InputError, log
 from lit_s2s.optim.optimizer import plans_for_run_length
-from lit_s2s.schema import GROUPS, TASK_SETTINGS, TaskSettings
+from lit_s2s.schema import GROUPS, TASK_SETTINGS, DecodeSettings, TaskSettings
 from lit_s2s.validation import flatten
 
 _FIXED_TRAINER_KEYS = ("gradient_clip", "limit_train", "limit_val", "overfit")  # its others do not change a step
@@ -18,7 +18,8 @@ def compare_settings(before: Mapping[str, Any], now: Mapping[str, Any], checkpoi
     """Refuse the changes that would make it another run, and name the others."""
     old, new = flatten(before), flatten(now)
     task = TASK_SETTINGS.get(new.get("task.name", ""), TaskSettings)
-    defaults = {key: getattr(_field(key), "default", None) for key in new} | flatten({"task": asdict(task())})
+    defaults = {key: getattr(_field(key), "default", None) for key in new}
+    defaults |= flatten({"task": asdict(task()), "decode": asdict(DecodeSettings())})
     old = {key: x for key, x in new.items() if x == defaults[key]} | old  # settings that are newer than the run
     changes = {
         key: f"{key} was {_shown(old.get(key))} and is now {_shown(new.get(key))}"

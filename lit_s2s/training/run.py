@@ -122,8 +122,10 @@ class Run:
         notices.report()
         origin = f"from {task.builder.pretrained}" if task.builder.pretrained else "from scratch"
         millions = sum(parameter.numel() for parameter in task.parameters()) / 1e6
+        trained = sum(parameter.numel() for parameter in task.parameters() if parameter.requires_grad) / 1e6
         devices = f"{trainer.num_nodes * trainer.num_devices} x {trainer.strategy.root_device.type}"
         model = f"{task.backbone.architecture} {origin}, {millions:.1f}M parameters"
+        model += f", of which {trained:.2f}M train" if trained < millions else ""
         log.info("Model: %s. Devices: %s, %s.", model, devices, trainer.precision)
 
     def _setup(self, trainer: Trainer, task: TaskModule, stage: str) -> None:

@@ -1,10 +1,11 @@
 """Alpaca's instructions. The source is the instruction with its input, after any system prompt and history."""
 
 from collections.abc import Iterable, Iterator
+from itertools import cycle
 
 from lit_s2s.data.context import ReadContext, fold
-from lit_s2s.data.rows import Row, RowFormat, as_lines, decoded, field_names, take_roles
-from lit_s2s.errors import Notices
+from lit_s2s.data.formats.chat import Turn
+from lit_s2s.data.rows import Row, RowFormat, as_lines, as_text, decoded, field_names, take_roles
 
 _BEFORE = ("system", "system_prompt", "history")
 _INSTRUCTION = ("instruction", "指令")
@@ -33,14 +34,24 @@ def _recognises(row: Row, context: ReadContext) -> bool:
 
 def _convert(rows: Iterable[Row], context: ReadContext) -> Iterator[Row]:
     for row in rows:
-        fields, texts = dict(row.fields), []
+        fields, turns, request = dict(row.fields), list[Turn](), []
         for part, name in _parts(row).items():
             value = fields.pop(name)
             if part == "history" and isinstance(history := decoded(value), list):
-                value = "\n".join(as_lines(turns, name, row.place, Notices()) for turns in history)
-            texts.append(as_lines(value, name, row.place, context.notices))
+                said = (
+                    text for exchange in history for text in (exchange if isinstance(exchange, list) else [exchange])
+                )
+                turns += map(Turn, cycle(("user", "assistant")), (as_text(text, name, row.place) for text in said))
+            elif (text := as_lines(value, name, row.place, context.notices)).strip():
+                if part in _BEFORE:
+                    turns.append(Turn("system", text))
+                else:
+                    request.append(text)
+        if request:
+            turns.append(Turn("user", "\n".join(request)))
         values, extra = take_roles(Row(fields, row.place), context, ["target"] if context.labelled else [])
-        yield Row({"source": "\n".join(filter(str.strip, texts)), **values}, row.place, True, extra)
+        source = "\n".join(turn.content for turn in turns)
+        yield Row({"source": source, "turns": tuple(turns), **values}, row.place, True, extra)
 
 
 FORMAT = RowFormat("alpaca", _recognises, _convert)

@@ -1,7 +1,7 @@
 """Conversations, as ShareGPT and the ``messages`` of chat APIs have them. Each is one record."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from lit_s2s.data.context import ReadContext
 from lit_s2s.data.rows import Row, RowFormat, as_text, decoded, field_names, objects
@@ -9,6 +9,12 @@ from lit_s2s.errors import Place
 
 _KEYS = ("messages", "conversations", "conversation")
 _ASSISTANT = ("assistant", "gpt", "chatgpt", "bot", "model", "bing", "bard")
+_ROLES = dict.fromkeys(_ASSISTANT, "assistant") | {"human": "user", "observation": "tool"}
+
+
+class Turn(NamedTuple):
+    role: str
+    content: str
 
 
 def _key(row: Row) -> str | None:
@@ -43,12 +49,9 @@ def _convert(rows: Iterable[Row], context: ReadContext) -> Iterator[Row]:
         if not context.labelled and last < len(texts) - 1:  # the conversation waits for an answer
             last = len(texts)
         context.notices.add("turns left out because no answer follows them", row.place, len(texts[last + 1 :]))
-        context.notices.add(
-            "conversations whose source is all turns before the last answer, a line each", row.place, last > 1
-        )
-        yield Row(
-            {"source": "\n".join(texts[:last]), "target": "".join(texts[last : last + 1])}, row.place, True, extra
-        )
+        before = tuple(Turn(_ROLES.get(name, name), text) for name, text in zip(speakers, texts[:last], strict=False))
+        fields = {"source": "\n".join(texts[:last]), "target": "".join(texts[last : last + 1]), "turns": before}
+        yield Row(fields, row.place, True, extra)
 
 
 def _content(turn: Mapping[str, Any], place: Place) -> str:

@@ -10,13 +10,13 @@ from lit_s2s.errors import InputError
 
 
 def _recognises(file: DataFile, context: ReadContext) -> bool:
-    return context.is_pretraining or not context.labelled or not file.head.strip()
+    return not context.needs_answer or not file.head.strip()
 
 
 def _read(file: DataFile, context: ReadContext) -> Iterator[Row]:
     if not _recognises(file, context):
         raise InputError("plain text has no labels. Leave out `data.format`, or name another.", file.at(1))
-    if not context.labelled and not (context.is_pretraining and context.document != "line"):
+    if not (context.needs_answer or context.is_pretraining) or (not context.labelled and context.document == "line"):
         for number, line in enumerate(file.lines(), 1):  # an empty line is an input too
             yield Row({context.input_role: line}, file.at(number), by_role=True)
     elif context.is_pretraining:

@@ -23,6 +23,7 @@ _TARGETS = (
 class Pair(Record):
     source: str
     target: str | None
+    turns: tuple[chat.Turn, ...] = ()  # of a conversation; the source is their texts, a line each
 
     task = "seq2seq"
     roles: ClassVar = {"source": tuple(_SOURCES.split()), "target": tuple(_TARGETS.split())}
@@ -33,13 +34,14 @@ class Pair(Record):
     def parse(cls, row: Row, context: ReadContext) -> Self | None:
         values, extra = take_roles(row, context, ["source", "target"] if context.labelled else ["source"])
         source = as_lines(values["source"], "source", row.place, context.notices)
+        turns = values.get("turns", ())
         if not context.labelled:
-            return cls(source, None, place=row.place, extra=extra)
+            return cls(source, None, turns, place=row.place, extra=extra)
         target = as_lines(values["target"], "target", row.place, context.notices)
         if not source.strip() or not target.strip():
             context.notices.add("records skipped for an empty source or target", row.place)
             return None
-        return cls(source, target, place=row.place, extra=extra)
+        return cls(source, target, turns, place=row.place, extra=extra)
 
     @classmethod
     def demo(cls, seed: int) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:

@@ -64,6 +64,8 @@ def _rows(record: Record, prediction: Mapping[str, Any]) -> list[dict[str, Any]]
             row |= {f"top_{rank}": top["label"], f"top_{rank}_score": top["score"]}
         return [row]
     own = prediction.keys() - record.extra.keys() - record.texts().keys() | {"prediction"}
+    if record.task in ("embed", "simbert"):
+        own.add("embedding" if len(record.inputs) == 1 else "score")
     return [{name: value for name, value in prediction.items() if name in own}]
 
 

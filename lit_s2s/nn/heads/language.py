@@ -83,7 +83,7 @@ class BertLmHead(LanguageHead):
 
     def __init__(self, spec: ModelSpec[Any], backbone: Encoder) -> None:
         super().__init__(spec, backbone)
-        if spec.task == "seq2seq" and not spec.has_segments:
+        if spec.task in ("seq2seq", "simbert") and not spec.has_segments:
             raise InputError("UniLM needs two segments and this model has one. Set `model.config.type_vocab_size=2`.")
         config = backbone.config
         self.transform = nn.Linear(config.hidden_size, config.word_size)

@@ -1,0 +1,129 @@
+"""The records of sentence vectors: a pair with a score, a pair that means the same, or one text."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal, Self
+
+from lit_s2s.data.context import Layout, ReadContext
+from lit_s2s.data.demo import paraphrases
+from lit_s2s.data.formats import SHARED
+from lit_s2s.data.record import Record
+from lit_s2s.data.records.class_labels import as_number
+from lit_s2s.data.records.classify import ClassifyRecord
+from lit_s2s.data.rows import Row, as_lines, brief, field_names, take_roles
+from lit_s2s.errors import InputError
+
+Supervision = Literal["scored pairs", "pairs", "texts"]
+LOSSES: dict[Supervision, str] = {"scored pairs": "CoSENT", "pairs": "in-batch negatives", "texts": "SimCSE"}
+_BOOLEANS = {"true": 1.0, "false": 0.0}
+_SKIPPED = "records skipped for an empty text or label"
+
+
+@dataclass
+class EmbedRecord(Record):
+    text: str
+    text_pair: str | None
+    label: float | None  # the higher, the more alike
+    labelled: bool  # whether to learn from it or score it, and not just to read it
+
+    task = "embed"
+    roles: ClassVar = {
+        "text": (*ClassifyRecord.roles["text"], "anchor", "source", "问题"),
+        "text_pair": (*ClassifyRecord.roles["text_pair"], "positive", "passage", "target", "答案", "相似问"),
+        "label": ("label", "score", "similarity", "标签", "分数", "得分", "相似度"),
+    }
+    formats = SHARED
+    needs_answer = False
+
+    @classmethod
+    def parse(cls, row: Row, context: ReadContext) -> Self | None:
+        place, named = row.place, {*field_names(row, context), *context.chosen}
+        roles = ["text", "text_pair"] if "text_pair" in named else ["text"]
+        is_scored = context.labelled and {"text_pair", "label"} <= named
+        values, extra = take_roles(row, context, [*roles, "label"] if is_scored else roles)
+        text, *pair = (as_lines(values[role], role, place, context.notices) for role in roles)
+        written = str(values["label"]).strip().lower() if is_scored else None
+        if context.labelled and (not all(map(str.strip, [text, *pair])) or written in ("", "none", "nan")):
+            context.notices.add(_SKIPPED, place)
+            return None
+        label = None if written is None else _BOOLEANS.get(written, as_number(written.replace(",", ".")))
+        if is_scored and label is None:
+            raise InputError(
+                f"the label {brief(values['label'])} is no number. Give a score, or 1 for a match and 0 for none.",
+                place,
+            )
+        if context.labelled and not pair and (others := [name for name, x in extra.items() if isinstance(x, str)]):
+            what = f"records read as one text, without {others[0]!r} (see `data.fields.text_pair`)"
+            context.notices.add(what, place)
+        return cls(text, pair[0] if pair else None, label, context.labelled, place=place, extra=extra)
+
+    @classmethod
+    def reviewed(cls, records: Iterable[Self], context: ReadContext) -> Iterator[Self]:
+        first: Self | None = None
+        for record in records:
+            if record.supervision != (first := first or record).supervision:
+                raise InputError(
+                    f"this belongs to data of {record.supervision}, and {first.place} to data of {first.supervision}. "
+                    "Give all records the same fields.",
+                    record.place,
+                )
+            yield record
+
+    @classmethod
+    def arrange(cls, columns: list[list[str]], *, labelled: bool) -> list[str]:
+        """A label is the column of numbers, first or last."""
+        is_number = [all(as_number(cell) is not None for cell in column if cell) for column in columns]
+        if len(columns) == 2 and any(is_number):
+            return ["label", "text"] if is_number[0] else ["text", "label"]
+        return ["label", "text", "text_pair"] if len(columns) == 3 and is_number[0] else list(cls.roles)
+
+    @classmethod
+    def demo(cls, seed: int) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+        return paraphrases.generate(seed)
+
+    @classmethod
+    def summarize(cls, records: Sequence[Self], layout: Layout) -> list[str]:
+        return [f"These are {records[0].supervision}, which train with {LOSSES[records[0].supervision]}"]
+
+    @property
+    def supervision(self) -> Supervision:
+        return "texts" if self.text_pair is None else "pairs" if self.label is None else "scored pairs"
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return tuple(self.texts().values())
+
+    def prompt(self) -> str | dict[str, str]:
+        return self.texts()
+
+    def to_json(self) -> dict[str, Any]:
+        return self.texts() | ({} if self.label is None else {"label": self.label})
+
+    def texts(self) -> dict[str, str]:
+        return {"text": self.text} if self.text_pair is None else {"text": self.text, "text_pair": self.text_pair}
+
+
+class SimbertRecord(EmbedRecord):
+    """It learns from pairs that mean the same, so of those labelled 0 or 1 it keeps the ones."""
+
+    task = "simbert"
+
+    @classmethod
+    def parse(cls, row: Row, context: ReadContext) -> Self | None:
+        if (record := super().parse(row, context)) is None or not context.labelled:
+            return record
+        if record.text_pair is None or record.label not in (None, 0, 1):
+            raise InputError(
+                "simbert learns from pairs that mean the same: a text, a text_pair and perhaps a label of 0 or 1. "
+                "For graded pairs or single texts, use `task.name=embed`.",
+                row.place,
+            )
+        context.notices.add("pairs skipped because their label is 0", row.place, record.label == 0)
+        return None if record.label == 0 else replace(record, label=None)
+
+    @classmethod
+    def summarize(cls, records: Sequence[Self], layout: Layout) -> list[str]:
+        return []
+
+    def prompt(self) -> str:
+        return self.text
