@@ -18,6 +18,7 @@ from lit_s2s.cli.job import build_task
 from lit_s2s.cli.launch import resolve
 from lit_s2s.cli.main import lightning
 from lit_s2s.cli.overrides import rewrite
+from lit_s2s.schema import TASK_SETTINGS
 from lit_s2s.validation import flatten
 
 DROPOUT = ["model.config.hidden_dropout_prob=0.2", "model.config.attention_probs_dropout_prob=0.2"]
@@ -231,7 +232,7 @@ def test_every_config_composes_and_makes_its_task(choice):
 
 
 @pytest.mark.parametrize(("has_bf16", "precision"), [(False, "32-true"), (True, "bf16-mixed")])
-@pytest.mark.parametrize("task", ["seq2seq", "ner", "mlm", "clm", "span_corruption", "classify", "relation"])
+@pytest.mark.parametrize("task", TASK_SETTINGS)
 def test_the_demo_trains_at_the_defaults_and_says_what_comes_next(cli, tmp_path, machine, task, has_bf16, precision):
     machine(cpu_bf16=has_bf16)
     done = cli(

@@ -32,6 +32,7 @@ def users_files(tmp_path):
     for name in ("train.bio", "dev.bio", "test.bio"):
         (tmp_path / name).write_text("在 O\n北 B-LOC\n京 I-LOC\n\n好 O\n", encoding="utf-8")
     (tmp_path / "reviews.csv").write_text("内容,标签\n你好,好评\n再见,差评\n好,好评\n下雨,差评\n", encoding="utf-8")
+    (tmp_path / "pairs.tsv").write_text("你好\t好\t1\n你好\t下雨\t0\n", encoding="utf-8")
     for name in ("novels", "小说"):
         (tmp_path / name).mkdir()
         (tmp_path / name / "a.txt").write_text("\n".join(text["text"] for text in TEXTS * 20), encoding="utf-8")
