@@ -9,4 +9,4 @@ demo:
   optim:
     lr: 2e-3
   trainer:
-    max_epochs: 12
+    max_epochs: 2

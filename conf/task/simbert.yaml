@@ -10,4 +10,4 @@ demo:
   optim:
     lr: 2e-3
   trainer:
-    max_epochs: 16
+    max_epochs: 4
