@@ -122,7 +122,7 @@ class DecodeSettings(Settings):
     results: int = setting(1, 1, help="how many texts to return for each input")
     max_length: int | None = setting(None, 1, help="the most tokens to generate")
     min_length: int = setting(0, 0, help="the fewest tokens to generate")
-    length_penalty: float = setting(1.0, help="results rank by log-probability / length ** this")
+    length_penalty: float = setting(1.0, -50, 50, help="results rank by log-probability / length ** this")
     repetition_penalty: float = setting(1.0, 0.001, help="above 1, tokens already generated are less likely")
     no_repeat_ngram: int = setting(0, 0, help="never generate the same n-gram of this size twice")
     temperature: float | None = setting(None, 0.001, help="sample, at this temperature")
@@ -141,10 +141,12 @@ class DecodeSettings(Settings):
             raise InputError(f"{self.results} results need as many beams, or sampling. Raise beams, or set top_p.")
         if len(names := self.constraints) > 1:
             raise InputError(f"`decode.{names[0]}` and `decode.{names[1]}` are both set. Choose one.")
-        if self.template is not None and not self.template.strip():
-            raise InputError("`decode.template` is empty. Write _ for each character, as in _____，_____。")
-        if self.choices is not None and not (self.choices and all(isinstance(x, str) for x in self.choices)):
-            raise InputError("`decode.choices` must hold at least one text, and nothing else.")
+        if self.template is not None and not {"_", "*"} & set(self.template):
+            raise InputError("`decode.template` leaves nothing to write. Put an ASCII _ for each character.")
+        if self.choices == []:
+            raise InputError("`decode.choices` is empty. Give at least one.")
+        if others := [choice for choice in self.choices or () if not isinstance(choice, str)]:
+            raise InputError(f"`decode.choices` has {others[0]!r}, which is not text. Put it in quotes.")
 
     @property
     def constraints(self) -> list[str]:

@@ -30,7 +30,8 @@ def as_argument(key: str, value: str | None) -> str:
     """For Python, where the keys of these groups are a constructor's own arguments and any other group is a dict."""
     if key == "task.name":
         return f"{str(value).title().replace('_', '')}Module"
-    name, _, item = re.sub(r"^(task|model|data|trainer|output)\.", "", key).replace("_target_", "module").partition(".")
+    name, _, item = re.sub(r"^(task|model|data|trainer|output)\.", "", key).partition(".")
+    name = "module" if name == "_target_" else name
     name = f"{name}[{item!r}]" if item else name
     if value is None:
         return name

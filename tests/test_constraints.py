@@ -142,18 +142,26 @@ def test_the_recipes_run(cli, recipe, file):
     ("options", "message"),
     [
         ({"template": "__", "match_source": True}, "both set"),
-        ({"template": " "}, "is empty"),
+        ({"template": "＿＿"}, "nothing to write"),
         ({"template": "*" * 30}, "no 30 characters that rhyme"),
         ({"choices": []}, "at least one"),
         ({"choices": ["好", ""]}, "empty"),
         ({"choices": ["龘", "靐"]}, "the same in this model's vocabulary"),
         ({"choices": "missing.txt"}, "no such file"),
-        ({"match_source": True}, "record 1: .* can write 256 tokens, and this source needs 301"),
+        ({"choices": [1.10]}, "Put it in quotes"),
+        ({"template": "_" * 600}, r"decode\['template'\] needs more than 384 tokens"),
+        ({"max_length": 500}, "Lower max_target_length"),
+        ({"beams": 2, "length_penalty": 1e4}, "from -50 to 50"),
     ],
 )
 def test_what_cannot_be_obeyed_says_why(options, message):
     with pytest.raises(lit_s2s.InputError, match=message):
         generator().predict("好" * 300, **options)
+
+
+def test_a_source_that_is_too_long_to_match_is_counted(caplog):
+    assert len(outputs(generator(max_length=10).predict("好" * 30, match_source=True))[0]) == 9
+    assert "sources over the 10 tokens" in caplog.text
 
 
 def test_a_request_names_no_file_and_no_endless_template():

@@ -122,6 +122,8 @@ def test_the_scores_follow_the_file_and_equal_brute_force(cli, model_of):
         ("a.csv", "label,sentence1,sentence2\nTrue,你好,再见\nFalse,下雨,下雪\n", "CoSENT", "spearman"),
         ("a.txt", "你好\t再见\n下雨\t下雪\n", "in-batch negatives", "mrr"),
         ("a.jsonl", '{"query": "你好", "positive": "再见"}\n', "in-batch negatives", "mrr"),
+        ("a.jsonl", '{"text": "你好", "synonyms": ["好", "您好"]}\n', "in-batch negatives", "mrr"),
+        ("a.csv", "id,question1,question2,is_duplicate\n1,你好,再见,0\n2,下雨,下雪,1\n", "CoSENT", "spearman"),
         ("a.txt", "你好，再见\n\n下雨\n", "SimCSE", "loss"),
         ("a.csv", "text\n你好\n下雨\n", "SimCSE", "loss"),
     ],
@@ -132,6 +134,20 @@ def test_the_data_decides_the_loss_and_the_metric(cli, file, content, loss, metr
     assert (done.status, f"the loss is {loss}." in done.err) == (0, True), done.err
     assert next(iter(json.loads(Path("run/metrics.json").read_text(encoding="utf-8")))) == f"val/{metric}"
     assert loss in cli("inspect", file, "--model", "run").out
+
+
+def test_a_field_that_is_not_used_is_named(cli):
+    for record, unused in (
+        ({"query": "好", "pos": ["你好", "您好"], "neg": ["雨"]}, "neg"),
+        ({"text": "好", "x": [1]}, "x"),
+    ):
+        done = cli("inspect", write_jsonl(Path("a.jsonl"), [{"qid": 1} | record]), "--task", "embed", "--records")
+        assert f"without {unused!r}" in done.err and len(done.records()) == len(record) - 1
+
+
+def test_a_batch_of_one_is_refused():
+    with pytest.raises(lit_s2s.InputError, match="at least 2"):
+        fit(*variant("cosent"), batch_size=1)
 
 
 def test_texts_train_and_scored_pairs_choose_the_model():
@@ -146,8 +162,8 @@ def test_texts_train_and_scored_pairs_choose_the_model():
         ("embed", [GRADED[0], MATCHED[1]], "a.jsonl:2: this belongs to data of pairs"),
         ("embed", [MATCHED[0] | {"label": "entailment"}], "is no number"),
         ("embed", [x | {"label": 1} for x in MATCHED], "all pairs have the label 1"),
-        ("simbert", GRADED, "use task=embed"),
-        ("simbert", TEXTS, "use task=embed"),
+        ("simbert", GRADED, "for the task embed"),
+        ("simbert", TEXTS, "for the task embed"),
     ],
 )
 def test_data_that_teaches_nothing_is_refused(cli, task, records, message):
@@ -208,3 +224,8 @@ def test_a_table_gets_scores_beside_the_users_own(cli, model_of):
     header, row = Path("b.csv").read_text(encoding="utf-8-sig").replace('"', "").splitlines()
     (typed,) = cli("predict", model_of("cosent"), "--text", "你好", "--text-pair", "再见").records()
     assert (header, row) == ("text,text_pair,score,predicted_score", f"你好,再见,5,{typed['score']}")
+    Path("a.csv").write_text("text,text_pair\n你好,再见\n好,\n", encoding="utf-8")
+    assert "embedding" in cli("predict", model_of("cosent"), "--input", "a.csv").records()[1]
+    assert (
+        "a.csv:3: single texts and" in cli("predict", model_of("cosent"), "--input", "a.csv", "--output", "b.csv").err
+    )

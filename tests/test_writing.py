@@ -104,6 +104,35 @@ def test_an_empty_label_column_is_filled_and_a_persons_labels_are_kept(cli, mode
     ]
 
 
+def test_a_second_models_columns_stand_beside_the_firsts(cli, model_of):
+    Path("a.csv").write_text("text,label,predicted_label\n你好,甲,乙\n", encoding="utf-8")
+    cli("predict", model_of("classify"), "--input", "a.csv", "--output", "b.csv")
+    header, row = cells("b.csv")
+    assert (header[2:], row[:4]) == (
+        ["predicted_label", "predicted2_label", "predicted2_score"],
+        ["你好", "甲", "乙", "短"],
+    )
+
+
+def test_entities_under_prefixed_names_read_back_by_those_names(cli, model_of):
+    Path("a.csv").write_text("text,type\n张三在北京工作,新闻\n", encoding="utf-8")
+    cli("predict", model_of("crf"), "--input", "a.csv", "--output", "b.csv")
+    fields = "--field", "type=predicted_type", "--field", "mention=predicted_entity"
+    (record,) = cli("inspect", "b.csv", "--task", "ner", "--records", *fields).records()
+    assert answer(record) == [(0, 2, "PER"), (3, 5, "LOC")]
+
+
+def test_a_doccano_record_with_no_class_is_skipped_in_scoring(cli, model_of):
+    write_jsonl(Path("a.jsonl"), [{"text": "你好", "label": ["短"]}, {"text": "雪", "label": []}])
+    done = cli("evaluate", model_of("classify"), "a.jsonl")
+    assert done.records()[0]["count"] == 1 and "skipped" in done.err
+
+
+def test_short_texts_under_a_header_are_classes_and_not_tagged_tokens(cli):
+    Path("a.csv").write_text("text,label\n" + "很好吃,好评\n送餐太慢,差评\n不错,好评\n太咸,差评\n", encoding="utf-8")
+    assert "Read for classify" in cli("inspect", "a.csv").out
+
+
 def test_label_studio_reads_no_prediction_where_a_person_has_annotated(cli, model_of):
     cli(
         "predict", model_of("classify"), "--text", "你好", "好", "--output", "a.json", "--output-format", "label-studio"

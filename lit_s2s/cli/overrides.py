@@ -65,7 +65,7 @@ def rewrite(arguments: list[str]) -> list[str]:
                 key = key if has_own_config else f"+{name}"
             elif not (name.startswith("hydra") or "/" in name):
                 key = f"++{name}"
-            value = _class_names(value) if name == "task.labels" else value
+            value = _class_names(value) if name in ("task.labels", "decode.choices") else value
             if name == "task.class_weights" and value.startswith("{"):  # Hydra's keys cannot be Chinese
                 value = QuotedString(value, Quote.single).with_quotes()
             overrides.append(f"{key}={_literal(value, sweeping, is_path=name in _PATHS)}")

@@ -62,6 +62,8 @@ def check_outer_keys(config: schema.Config) -> None:
     for name in config.keys() - {field.name for field in fields(schema.RunSettings)}:
         if not isinstance(value := config[name], dict) and (key := full_key(str(name))):
             raise InputError(f"There is no setting {name}. Did you mean {_setting(key, value)}?")
+        if name in ("lora", "config"):
+            raise InputError(f"There is no setting {name}. Did you mean model.{name}?")
 
 
 def full_key(name: str) -> str | None:

@@ -125,9 +125,15 @@ class Processor(ABC, Generic[S]):
     def constraint(self, record: Record) -> constraints.Constraint | None:
         """What the text that is generated for this record must obey."""
         if (generation := self.generation()) and generation.settings.match_source:
-            source, limit = record.inputs[0], generation.max_length
-            return constraints.like_source(self.tokenizer, source, self.end_id, limit, record.place)
+            return constraints.like_source(self.tokenizer, record.inputs[0], self.end_id, generation.max_length)
         return self._shared_constraint
+
+    def note_unmatched(self, records: Sequence[Record], notices: Notices) -> None:
+        """Count the sources that are too long for ``decode.match_source``."""
+        if (generation := self.generation()) and generation.settings.match_source:
+            what = f"sources over the {generation.max_length} tokens that `decode.match_source` can write"
+            for record in records:
+                notices.add(what, record.place, len(record.inputs[0]) >= generation.max_length)
 
     @cached_property
     def _shared_constraint(self) -> constraints.Constraint | None:
@@ -140,8 +146,10 @@ class Processor(ABC, Generic[S]):
         """The most tokens to generate. Under a constraint it is what that needs, whatever ``decode.max_length`` is."""
         if decode.match_source:
             return min(self.spec.max_length, (self.spec.max_positions or 10**9) // 2)
-        if self._shared_constraint:
-            return self._shared_constraint.max_length
+        if constraint := self._shared_constraint:
+            if constraint.max_length > (most := (self.spec.max_positions or 10**9) * 3 // 4):
+                raise InputError(f"`decode.{decode.constraints[0]}` needs more than {most} tokens. Shorten it.")
+            return constraint.max_length
         return decode.max_length or max(default, decode.min_length)
 
     def generated_texts(self, record: Record, output: list[list[int]]) -> list[str]:

@@ -33,6 +33,7 @@ class ClmProcessor(PretrainingProcessor[ClmSettings]):
         return Example(None, [Tokens(ids[:-1], range(len(ids) - 1))], ids[1:], len(ids) - 1)
 
     def prompt_example(self, record: Text, notices: Notices) -> Example:
+        self.note_unmatched([record], notices)
         ids = self.special_tokens[0] + self.tokenize([record.text], [record.place], notices)[0].ids
         room = min(self.input_limit, (self.spec.max_positions or 10**9) - self.generation().max_length + 1)
         notices.add(f"texts of which only the last {room} tokens were read", record.place, len(ids) > room)

@@ -16,7 +16,7 @@ import numpy as np
 from lit_s2s.chinese import HAN, rhyme_group
 from lit_s2s.data.files import DataFile
 from lit_s2s.data.rows import brief
-from lit_s2s.errors import InputError, Place
+from lit_s2s.errors import InputError
 from lit_s2s.tokenization.tokenizer import Tokenizer
 
 _ANY, _RHYME = -1, -2  # slots of a template; any other slot is a token's id
@@ -144,15 +144,11 @@ def from_template(tokenizer: Tokenizer, template: str, end: int) -> Template:
     return Template(tokenizer, [slots.get(character, character) for character in template], end)
 
 
-def like_source(tokenizer: Tokenizer, source: str, end: int, max_length: int, place: Place) -> Template:
+def like_source(tokenizer: Tokenizer, source: str, end: int, max_length: int) -> Template:
     """Punctuation and spaces stay in their places, and every other character becomes a Chinese one."""
-    template = Template(tokenizer, [_ANY if unicodedata.category(x)[0] in "LN" else x for x in source], end)
-    if template.max_length > max_length:
-        raise InputError(
-            f"`decode.match_source` can write {max_length} tokens, and this source needs {template.max_length}. "
-            "Shorten it.",
-            place,
-        )
+    parts = [_ANY if unicodedata.category(character)[0] in "LN" else character for character in source]
+    while (excess := (template := Template(tokenizer, parts, end)).max_length - max_length) > 0 and parts:
+        parts = parts[:-excess]
     return template
 
 
@@ -161,10 +157,8 @@ def with_choices_read(decode: Mapping[str, Any]) -> dict[str, Any]:
     choices = decode.get("choices")
     if isinstance(choices, str | Path):
         if not (path := Path(choices).expanduser()).is_file():
-            raise InputError(
-                "there is no such file. `decode.choices` is a list, or a file with one on each line.", path
-            )
+            raise InputError("there is no such file. For `decode.choices`, name one with a choice on each line.", path)
         choices = [line.strip() for line in DataFile(path).lines() if line.strip()]
     if isinstance(choices, list | tuple):
-        return {**decode, "choices": [str(x) if type(x) in (int, float) else x for x in choices]}
+        return {**decode, "choices": [str(x) if type(x) is int else x for x in choices]}
     return dict(decode)

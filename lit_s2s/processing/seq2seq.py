@@ -25,9 +25,9 @@ class Seq2SeqProcessor(Processor[Seq2SeqSettings]):
     def examples(self, records: Sequence[Pair], notices: Notices) -> list[Example]:
         texts = [text for record in records for text in (record.source, record.target or "")]
         encodings = self.tokenize(texts, [record.place for record in records for _ in range(2)], notices)
+        self.note_unmatched(records, notices)
         source_limit, target_limit, examples = self.input_limit, self.settings.max_target_length, []
         for record, source, target in zip(records, encodings[::2], encodings[1::2], strict=True):
-            self.constraint(record)  # refuses a source that it cannot serve, before any work is done
             # A truncated target gets no end token, so that the model does not learn to stop in mid-sentence.
             target_ids = [] if record.target is None else [*target.ids, self.end_id][:target_limit]
             if self.chat:

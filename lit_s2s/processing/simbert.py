@@ -22,10 +22,10 @@ class SimbertProcessor(VectorProcessor[SimbertSettings]):
 
     def examples(self, records: Sequence[EmbedRecord], notices: Notices) -> list[Example]:
         """A pair is learned in both directions. UniLM's mask keeps the second text out of the first one's vector."""
+        self.note_unmatched(records, notices)
         examples, start = [], len(self.tokenizer.bos_ids)
         for record, texts in zip(records, self.encoded(records, notices), strict=True):
             if not record.labelled:
-                self.constraint(record)  # refuses a text that it cannot serve, before any work is done
                 examples.append(Example(record, [Tokens(ids, [0], len(ids)) for ids in texts], []))
                 continue
             inputs, targets = [], []

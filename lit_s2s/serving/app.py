@@ -55,6 +55,11 @@ def create_app(
             refusal = _as_refusal(error)
             return _json({"error": str(refusal)}, refusal.status)
 
+    @app.exception_handler(404)
+    @app.exception_handler(405)
+    async def no_route(http: Request, error: Any) -> Response:
+        return _json({"error": "The routes are POST /predict, GET /health and GET /."}, error.status_code)
+
     @app.get("/health")
     async def health() -> Response:
         return _json(about | {"queued": pending})

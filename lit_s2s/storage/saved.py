@@ -85,7 +85,8 @@ def open_model(model: ModelName, pre_tokenize: str | Splitter | None = None) -> 
     if path.is_file():
         checkpoint = read_checkpoint(path)
         if "pretrained_digest" in checkpoint["lit_s2s"]:
-            raise InputError("a LoRA checkpoint holds only what trains. Name the run's folder, or its model.", path)
+            remedy = "Give the run's folder to lit-s2s predict, lit-s2s evaluate or lit_s2s.load."
+            raise InputError(f"a LoRA checkpoint holds only what trains. {remedy}", path)
         weights = Weights(checkpoint["state_dict"], str(path))
         return SavedModel.of(model, checkpoint["lit_s2s"], checkpoint["hyper_parameters"], lambda: weights, splitter)
     if is_export(path):

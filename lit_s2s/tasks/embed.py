@@ -23,6 +23,11 @@ class VectorModule(TaskModule):
         if self.optim.rdrop:
             raise InputError("`optim.rdrop` compares probabilities, and vectors are none. Leave it out.")
 
+    def fit_to_data(self, train: Any = None, **data_settings: Any) -> None:
+        if data_settings.get("batch_size") == 1:
+            raise InputError("The loss compares the records of a batch. Set `data.batch_size` to at least 2.")
+        super().fit_to_data(train, **data_settings)
+
     def build_objective(self) -> Objective:
         return Contrastive()
 

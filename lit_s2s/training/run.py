@@ -120,6 +120,8 @@ class Run:
         read_as = f" Read as {describe(layout)}." if "format" in layout else ""
         log.info("Data: %s %s.%s", ", ".join(f"{size:,} {name}" for name, size in sizes.items()), unit, read_as)
         notices.report()
+        if task.lora and not task.builder.pretrained:
+            log.warning("LoRA freezes the model's weights, and these are random. Name a `model.pretrained`.")
         origin = f"from {task.builder.pretrained}" if task.builder.pretrained else "from scratch"
         millions = sum(parameter.numel() for parameter in task.parameters()) / 1e6
         trained = sum(parameter.numel() for parameter in task.parameters() if parameter.requires_grad) / 1e6

@@ -71,7 +71,8 @@ def _recognises(file: DataFile, context: ReadContext) -> bool:
     rows = [cells for cells in rows if len(cells) == width]
     if _lists_entities(lines, context) or _lists_entities(rows, context):
         return False
-    rows = rows[1:] if len(rows) > 1 and len(context.match(rows[0])) > 1 else rows
+    has_header = len(rows) > 1 and len(context.match(rows[0])) > 1
+    rows = rows[1:] if has_header else rows
     marked = sum(any(" " not in cell and parse_tag(cell) for cell in cells[1:]) for cells in rows)
     if marked > (0.5 if context.labelled else 0.8) * len(rows):
         return True
@@ -79,6 +80,8 @@ def _recognises(file: DataFile, context: ReadContext) -> bool:
     if not context.labelled:  # the file may as well be one text a line
         latin_after_chinese = sum(width == 2 and not cells[0].isascii() and cells[1].isascii() for cells in rows)
         return few_tags and latin_after_chinese > 0.8 * len(rows) and _are_tokens(rows)
+    if has_header and width == 2 and "O" not in tags and all(map(str.strip, file.first_lines[:-1])):
+        return False  # with no sentences either, these are short texts and their classes
     is_chosen = isinstance(context.chosen.get("entities"), int)
     return _are_tokens(rows) and (is_chosen or few_tags or all(map(_BARE_TAG.fullmatch, tags)) or "O" in tags)
 

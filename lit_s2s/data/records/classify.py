@@ -54,7 +54,7 @@ class ClassifyRecord(Record):
         if not context.labelled:
             return cls(text, pair, None, place=place, extra=extra)
         label = read_answer(values["label"], place, context)
-        if not text.strip() or label == "" or pair == "":
+        if not text.strip() or label == "" or pair == "" or (label == [] and context.kind == "single_label"):
             context.notices.add(_SKIPPED, place)
             return None
         is_grade = str(names.get("label")).casefold() in _GRADES

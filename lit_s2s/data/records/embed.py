@@ -1,5 +1,6 @@
 """The records of sentence vectors: a pair with a score, a pair that means the same, or one text."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Self
@@ -8,15 +9,16 @@ from lit_s2s.data.context import Layout, ReadContext
 from lit_s2s.data.demo import paraphrases
 from lit_s2s.data.formats import SHARED
 from lit_s2s.data.record import Record
-from lit_s2s.data.records.class_labels import as_number
+from lit_s2s.data.records.class_labels import as_number, read_answer
 from lit_s2s.data.records.classify import ClassifyRecord
 from lit_s2s.data.rows import Row, as_lines, brief, field_names, take_roles
-from lit_s2s.errors import InputError
+from lit_s2s.errors import InputError, Place
 
 Supervision = Literal["scored pairs", "pairs", "texts"]
 LOSSES: dict[Supervision, str] = {"scored pairs": "CoSENT", "pairs": "in-batch negatives", "texts": "SimCSE"}
-_BOOLEANS = {"true": 1.0, "false": 0.0}
-_SKIPPED = "records skipped for an empty text or label"
+_PAIRS = "positive pos synonyms passage target 答案 相似问"
+_LABELS = "label score similarity is_duplicate gold_label 标签 分数 得分 相似度 是否相似"
+_IDENTIFIER = re.compile(r"(?i)^(\d|unnamed|index)|id\d?$|编号|序号")
 
 
 @dataclass
@@ -29,8 +31,8 @@ class EmbedRecord(Record):
     task = "embed"
     roles: ClassVar = {
         "text": (*ClassifyRecord.roles["text"], "anchor", "source", "问题"),
-        "text_pair": (*ClassifyRecord.roles["text_pair"], "positive", "passage", "target", "答案", "相似问"),
-        "label": ("label", "score", "similarity", "标签", "分数", "得分", "相似度"),
+        "text_pair": (*ClassifyRecord.roles["text_pair"], *_PAIRS.split()),
+        "label": tuple(_LABELS.split()),
     }
     formats = SHARED
     needs_answer = False
@@ -41,21 +43,29 @@ class EmbedRecord(Record):
         roles = ["text", "text_pair"] if "text_pair" in named else ["text"]
         is_scored = context.labelled and {"text_pair", "label"} <= named
         values, extra = take_roles(row, context, [*roles, "label"] if is_scored else roles)
-        text, *pair = (as_lines(values[role], role, place, context.notices) for role in roles)
-        written = str(values["label"]).strip().lower() if is_scored else None
-        if context.labelled and (not all(map(str.strip, [text, *pair])) or written in ("", "none", "nan")):
-            context.notices.add(_SKIPPED, place)
+        text, pair = (as_lines(values.get(role), role, place, context.notices) for role in ("text", "text_pair"))
+        if not context.labelled:
+            return cls(text, pair or None, None, False, place=place, extra=extra)
+        answer = read_answer(values["label"], place, context) if is_scored else None
+        if not text.strip() or ("text_pair" in roles and not pair.strip()) or answer in ("", "nan"):
+            context.notices.add("records skipped for an empty text or label", place)
             return None
-        label = None if written is None else _BOOLEANS.get(written, as_number(written.replace(",", ".")))
-        if is_scored and label is None:
-            raise InputError(
-                f"the label {brief(values['label'])} is no number. Give a score, or 1 for a match and 0 for none.",
-                place,
-            )
-        if context.labelled and not pair and (others := [name for name, x in extra.items() if isinstance(x, str)]):
-            what = f"records read as one text, without {others[0]!r} (see `data.fields.text_pair`)"
-            context.notices.add(what, place)
-        return cls(text, pair[0] if pair else None, label, context.labelled, place=place, extra=extra)
+        if not is_scored and (unused := [name for name in extra if not _IDENTIFIER.search(str(name))]):
+            read_as, role = ("pairs that match", "label") if pair else ("single texts", "text_pair")
+            context.notices.add(f"records read as {read_as}, without {unused[0]!r} (see `data.fields.{role}`)", place)
+        return cls(text, pair or None, _score(answer, place) if is_scored else None, True, place=place, extra=extra)
+
+    @classmethod
+    def parse_all(cls, rows: Iterable[Row], context: ReadContext) -> Iterator[Self]:
+        """To learn from, a text with a list of second texts is a pair with each."""
+
+        def pairs(row: Row) -> list[Row]:
+            name = field_names(row, context).get("text_pair", "")
+            if context.labelled and isinstance(texts := row.fields.get(name), list) and texts:
+                return [row._replace(fields=row.fields | {name: text}) for text in texts]
+            return [row]
+
+        return super().parse_all((pair for row in rows for pair in pairs(row)), context)
 
     @classmethod
     def reviewed(cls, records: Iterable[Self], context: ReadContext) -> Iterator[Self]:
@@ -115,7 +125,7 @@ class SimbertRecord(EmbedRecord):
         if record.text_pair is None or record.label not in (None, 0, 1):
             raise InputError(
                 "simbert learns from pairs that mean the same: a text, a text_pair and perhaps a label of 0 or 1. "
-                "For graded pairs or single texts, use `task.name=embed`.",
+                "Graded pairs and single texts are for the task embed.",
                 row.place,
             )
         context.notices.add("pairs skipped because their label is 0", row.place, record.label == 0)
@@ -127,3 +137,14 @@ class SimbertRecord(EmbedRecord):
 
     def prompt(self) -> str:
         return self.text
+
+
+def _score(answer: Any, place: Place) -> float:
+    written = re.sub(r"^(-?\d+),(\d\d?)$", r"\1.\2", str(answer))  # a decimal comma
+    if (score := as_number({"true": 1, "false": 0}.get(written, written))) is None:
+        raise InputError(
+            f"the label {brief(answer)} is no number. Give a score, or 1 for a match and 0 for none. A third text, as "
+            "a hard negative, cannot be used.",
+            place,
+        )
+    return score

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain, count
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -9,6 +10,7 @@ from lit_s2s.data.context import fold
 from lit_s2s.data.reading import Reader
 from lit_s2s.data.record import Record
 from lit_s2s.data.writing.sheets import open_sheet
+from lit_s2s.errors import InputError
 
 Write = Callable[[Record, Mapping[str, Any]], object]  # is given each record with its prediction
 
@@ -21,20 +23,25 @@ def table(file: TextIO, path: Path, reader: Reader[Any]) -> Iterator[Write]:
     """The input's own columns, then the prediction's. ``reader`` has read the whole input.
 
     An empty column that has one of our names is filled. If such a column holds anything, ours start with
-    ``predicted_``, so that a person's labels are neither lost nor outranked when the table is read again.
+    ``predicted_``, or with ``predicted2_`` and so on if that is in use too. So a person's labels are neither lost nor
+    outranked when the table is read again.
     """
     names, header = reader.inferred.get("fields", {}), list[str]()
     taken = {fold(name) for name, has_values in reader.columns.items() if has_values and name not in names.values()}
     has_labels = not taken.isdisjoint(reader.record_type.roles[reader.context(labelled=False).answer_role])
+    prefixes = chain(["predicted_"], (f"predicted{number}_" for number in count(2)))
+    prefix = next(prefix for prefix in prefixes if not any(name.startswith(prefix) for name in taken))
 
     def write(record: Record, prediction: Mapping[str, Any]) -> None:
         given = record.extra | {names.get(role, role): text for role, text in record.input_fields().items()}
         rows = _rows(record, prediction)
         if (has_labels and "prediction" not in rows[0]) or not taken.isdisjoint(rows[0]):
-            rows = [{f"predicted_{name}": value for name, value in row.items()} for row in rows]
+            rows = [{prefix + name: value for name, value in row.items()} for row in rows]
         if not header:
             header.extend(dict.fromkeys([*reader.columns, *given, *rows[0]]))
             write_row(header)
+        if not rows[0].keys() <= set(header):
+            raise InputError("single texts and pairs do not fit one table. Name a .jsonl file as output.", record.place)
         for row in rows:
             write_row([row[name] if name in row else given.get(name) for name in header])
 

@@ -115,7 +115,7 @@ class TextDataModule(LightningDataModule):
             classes = [record.labels for record in records["train"]] if self._is_stratified else None
             records["train"], records["val"] = hold_out(records["train"], self.val_size, self.seed, classes)
         if "train" in sources and "val" in records:
-            for_task |= task.processor_type.fit_to_validation(records["val"])
+            for_task |= task.processor_type.fit_to_validation(records["val"]) | {"batch_size": self.batch_size}
         if "train" in sources and self.extra_train:
             extra = Reader(reader.record_type).for_model(task.settings).parse(self.extra_train, labelled=True)
             records["train"] = [*records["train"], *extra]
