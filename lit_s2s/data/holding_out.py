@@ -42,7 +42,8 @@ def _stratified(classes: Sequence[Sequence[object]], count: int, seed: int) -> s
     strata = [min(map(str, names), key=frequencies.__getitem__, default="") for names in classes]
     sizes, taken, priorities = Counter(strata), Counter[str](), {}
     has_room = sum(size > 1 for size in sizes.values()) <= count
-    for index in random.Random(seed).sample(range(len(strata)), len(strata)):
+    rng = random.Random(f"stratified {seed}")  # with the bare seed, it would pick what a user's script has picked
+    for index in rng.sample(range(len(strata)), len(strata)):
         rank, size = taken[strata[index]], sizes[strata[index]]
         priorities[index] = (rank == size - 1, not (has_room and rank == 0), (rank + 0.5) / size)
         taken[strata[index]] += 1
