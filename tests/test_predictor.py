@@ -8,9 +8,13 @@ import pytest
 import torch
 import transformers
 from helpers import PAIRS, fit, python, variant
+from hypothesis import given
+from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import lit_s2s
+from lit_s2s import hardware
+from lit_s2s.data.batching import MAX_BATCH_TOKENS, InInputOrder, sorted_batches
 
 SOURCES = [pair["source"] for pair in PAIRS]
 OPTIONS = [{}, {"beams": 3, "results": 2}, {"top_k": 5, "seed": 7}, {"max_length": 2, "min_length": 2}]
@@ -64,3 +68,25 @@ def test_cls_pooling_of_a_causal_model_takes_the_token_that_has_read_the_text(na
     vectors = task.embed(["你好", "今天下雨"], pooling="cls")
     assert not torch.allclose(*vectors)
     assert_close(vectors[1], task.embed("今天下雨", pooling=None)[0][-1])
+
+
+@given(st.lists(st.integers(1, 20_000), max_size=200), st.integers(1, 5))
+def test_sorted_batches_cover_each_input_once_and_come_back_in_order(lengths, size):
+    batches, written = list(sorted_batches(lengths, size)), []
+    collect = InInputOrder(batches, written.extend)
+    for batch in batches:
+        own = [lengths[index] for index in batch]
+        assert own == sorted(own, reverse=True) and len(own) <= size
+        assert len(own) == 1 or sum(own) <= MAX_BATCH_TOKENS
+        collect(batch)
+    assert written == list(range(len(lengths)))
+
+
+@pytest.mark.parametrize("name", ["unilm-nezha", "crf-electra", "seq2seq-bart"])
+def test_the_fewer_blocks_of_a_gpu_give_the_same_loss(name, monkeypatch):
+    task, records = variant(name, max_length=64)
+    on_cpu = fit(task, records, max_epochs=0).collate(records)
+    monkeypatch.setattr(hardware, "is_bound_by_launches", lambda device_type: True)
+    on_gpu = task.collate(records)
+    assert len(on_gpu.inputs[0].blocks) < len(on_cpu.inputs[0].blocks)
+    assert_close(task(on_gpu).loss, task(on_cpu).loss)
