@@ -44,6 +44,8 @@ class Seq2SeqProcessor(Processor[Seq2SeqSettings]):
         turns, limit = record.turns or [Turn("user", record.source)], self.input_limit
         prompt, earlier, is_truncated = chat.prompt(turns, limit, record.place)
         notices.add(f"conversations truncated to {limit} tokens", record.place, is_truncated)
+        for role in {turn.role for turn in turns} - {"system", "user", "assistant", "tool"}:
+            notices.add(f"conversations with the unusual role {role[:20]!r}", record.place)
         if not target:
             return make_example(self.spec, record, prompt, [])
         ids, scored = prompt + target, [*earlier, *range(len(prompt), len(prompt) + len(target))]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Self
+from unicodedata import normalize
 
 from lit_s2s.data.context import Layout, ReadContext
 from lit_s2s.data.demo import paraphrases
@@ -140,7 +141,7 @@ class SimbertRecord(EmbedRecord):
 
 
 def _score(answer: Any, place: Place) -> float:
-    written = re.sub(r"^(-?\d+),(\d\d?)$", r"\1.\2", str(answer))  # a decimal comma
+    written = re.sub(r"^(-?\d+),(\d\d?)$", r"\1.\2", normalize("NFKC", str(answer)))  # a decimal comma
     if (score := as_number({"true": 1, "false": 0}.get(written, written))) is None:
         raise InputError(
             f"the label {brief(answer)} is no number. Give a score, or 1 for a match and 0 for none. A third text, as "
