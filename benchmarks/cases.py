@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 LIMIT = "matrix products alone"
+_ENGINES = ("onnxruntime int8", "CTranslate2 int8")
 
 
 class Case(NamedTuple):
@@ -86,7 +87,7 @@ CASES = {
             "onnxruntime int8": "engines.onnxruntime_entities",
             "CTranslate2 int8": "engines.ctranslate2_entities",
         },
-        [("int8", "onnxruntime int8", 1.2), ("int8", "CTranslate2 int8", 1.2), ("ONNX int8", "onnxruntime int8", 0)],
+        [(ours, peer, aim) for ours, aim in (("ONNX int8", 0), ("int8", 1.2)) for peer in _ENGINES],
         ("resume",),
     ),
     "student": Case(

@@ -133,3 +133,12 @@ def test_a_generators_export_says_that_it_is_only_the_encoder(cli, tmp_path):
     assert "only this model's encoder" in cli("export", "model", "--to", "onnx", "--output", "onnx").err
     assert json.loads((tmp_path / "onnx" / "tokenizer_config.json").read_text())
     assert "name the model itself" in cli("predict", "onnx", "--text", "好").err
+
+
+def test_threads_that_each_take_a_text_give_the_same_records(int8, monkeypatch):
+    texts = [record["text"] for record in DOCUMENTS] * 9
+    expected = lit_s2s.Predictor(int8[0] / "onnx").predict(texts)
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    threaded = lit_s2s.Predictor(int8[0] / "onnx")
+    assert threaded.predict(texts, batch_size=63) == expected
+    assert "_single_threaded_session" in vars(threaded.engine)

@@ -2,6 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
+from itertools import chain
 from typing import Any, NoReturn
 from zipfile import BadZipFile
 
@@ -15,6 +18,7 @@ from lit_s2s.processing.sections import Rows, find_in_sections, needs_sections
 from lit_s2s.storage.exported import GRAPH, HEAD_WEIGHTS, ExportedModel
 
 _BATCH_TOKENS = 1024
+_BATCHES_AHEAD = 16  # for each thread; it bounds the memory that a long document takes
 
 
 class OnnxEngine:
@@ -29,7 +33,9 @@ class OnnxEngine:
             remedy = "Export it again with --int8." if precision == "int8" else "Leave `trainer.precision` out."
             raise InputError(f"an export runs in the precision that it has, {model.precision}. {remedy}", model.folder)
         self.processor, self.precision = model.processor_type(model.spec), model.precision
-        self.session = _session(model)
+        asked = os.environ.get("OMP_NUM_THREADS", "")  # as torch would; 0 is all cores
+        threads = int(asked) if asked.isdecimal() else 0
+        self.model, self.session, self.threads = model, _session(model, threads), threads or os.cpu_count() or 1
         self.inputs = [x.name for x in self.session.get_inputs()]
         self.output = self.session.get_outputs()[-1].name
         try:
@@ -65,26 +71,40 @@ class OnnxEngine:
         """Each sequence's logits or hidden states at its output positions."""
         # onnxruntime's int8 takes one scale from a whole tensor. With several sequences, each would affect the others.
         size = 1 if self.precision == "int8" else len(sequences)
-        for part in batch_slices((len(tokens.ids) for tokens in sequences), size, _BATCH_TOKENS):
-            batch = sequences[part]
-            ids, mask, segments = np.zeros((3, len(batch), max(len(tokens.ids) for tokens in batch)), dtype=np.int64)
-            for row, tokens in enumerate(batch):
-                length = len(tokens.ids)
-                ids[row, :length], mask[row, :length] = tokens.ids, 1
-                segments[row, tokens.segment_start or length : length] = 1
-            inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": segments}
-            (outputs,) = self.session.run([self.output], {name: inputs[name] for name in self.inputs})
-            for tokens, output in zip(batch, outputs, strict=True):
-                yield output[None] if output.ndim == 1 else output[list(tokens.output_positions)]
+        lengths = (len(tokens.ids) for tokens in sequences)
+        batches = [sequences[part] for part in batch_slices(lengths, size, _BATCH_TOKENS)]
+        if not 1 < self.threads <= len(batches):
+            yield from chain.from_iterable(self._run_batch(self.session, batch) for batch in batches)
+            return
+        # Cores that each take a batch of their own are much faster than cores that share each small operator.
+        run, step = partial(self._run_batch, self._single_threaded_session), _BATCHES_AHEAD * self.threads
+        with ThreadPoolExecutor(self.threads) as pool:
+            for start in range(0, len(batches), step):
+                yield from chain.from_iterable(pool.map(run, batches[start : start + step]))
+
+    @cached_property
+    def _single_threaded_session(self) -> Any:
+        return _session(self.model, threads=1)
+
+    def _run_batch(self, session: Any, batch: Sequence[Tokens]) -> list[np.ndarray]:
+        ids, mask, segments = np.zeros((3, len(batch), max(len(tokens.ids) for tokens in batch)), dtype=np.int64)
+        for row, tokens in enumerate(batch):
+            length = len(tokens.ids)
+            ids[row, :length], mask[row, :length] = tokens.ids, 1
+            segments[row, tokens.segment_start or length : length] = 1
+        inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": segments}
+        (outputs,) = session.run([self.output], {name: inputs[name] for name in self.inputs})
+        pairs = zip(batch, outputs, strict=True)
+        return [output[None] if output.ndim == 1 else output[list(tokens.output_positions)] for tokens, output in pairs]
 
 
-def _session(model: ExportedModel) -> Any:
+def _session(model: ExportedModel, threads: int) -> Any:
     try:
         import onnxruntime
     except ImportError:
         raise InputError(f"onnxruntime is not installed. Run: pip install -r {model.folder}/requirements.txt") from None
-    options, threads = onnxruntime.SessionOptions(), os.environ.get("OMP_NUM_THREADS", "")
-    options.intra_op_num_threads = int(threads) if threads.isdecimal() else 0  # as torch would; 0 is all cores
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
     options.log_severity_level = 4  # its errors are raised too
     try:
         return onnxruntime.InferenceSession(model.folder / GRAPH, options, ["CPUExecutionProvider"])

@@ -26,7 +26,7 @@ from lit_s2s.storage.exported import GRAPH, HEAD_WEIGHTS, ExportedModel
 from lit_s2s.tasks.base import TaskModule
 from lit_s2s.tasks.saving import subclass_name
 
-_OPSET = 18
+_OPSET, _INT8_OPSET = 18, 20  # the later one has GELU as one operator, and fewer runtimes read it
 _ONE_FILE_BYTES = 1_800_000_000  # a protobuf ends at 2 GiB
 _RUNTIME_PACKAGES = ("chardet", "filelock", "jinja2", "numpy", "onnxruntime", "tokenizers", "tqdm", "xopen")
 
@@ -96,7 +96,7 @@ def export(task: TaskModule, folder: Path, *, int8: bool = False) -> None:
             " and head" if head else "",
         )
     with filling(folder) as draft, warnings.catch_warnings(action="ignore"), torch.no_grad():
-        _write_graph(draft / GRAPH, task, head)
+        _write_graph(draft / GRAPH, task, head, _INT8_OPSET if int8 else _OPSET)
         if int8:
             _quantize(draft / GRAPH)
         if head and head.crf:
@@ -125,7 +125,7 @@ def _runnable_spec(task: TaskModule) -> ModelSpec[Any]:
     return replace(spec, task="embed", settings=settings)
 
 
-def _write_graph(path: Path, task: TaskModule, head: ExportHead | None) -> None:
+def _write_graph(path: Path, task: TaskModule, head: ExportHead | None, opset: int) -> None:
     network = _Padded(task, head).eval()
     names = ["input_ids", "attention_mask"]
     if task.processor.spec.has_segments and not (head and head.crf):
@@ -139,7 +139,7 @@ def _write_graph(path: Path, task: TaskModule, head: ExportHead | None) -> None:
             input_names=names,
             output_names=["logits" if head else "sentence_embedding" if vector_head(task) else "last_hidden_state"],
             dynamic_shapes=[{0: "batch", 1: "length"}] * len(names),
-            opset_version=_OPSET,
+            opset_version=opset,
             external_data=4 * sum(parameter.numel() for parameter in network.parameters()) > _ONE_FILE_BYTES,
             dynamo=True,
             verbose=False,
