@@ -32,7 +32,7 @@ hydra:
         model=bert                   or roberta, wobert, nezha, roformer, t5, mt5, t5_pegasus, bart, gpt2, auto
         model.pretrained=NAME        a hub id or a folder, such as an earlier run's model; null is from scratch
         distill.teacher=MODEL        a trained model, for a smaller and faster one to learn from
-        model.lora.rank=8            trains small adapters in place of the model's own weights
+        model.lora.rank=N            trains small adapters in place of the model's own weights
         model.config.KEY=VALUE       any setting of the architecture, as in model.config.num_hidden_layers=4
 
       How to train
@@ -47,7 +47,6 @@ hydra:
       The run
         output_dir=runs/<time>       gets model/, metrics.json and report.html
         resume=true                  continues the run in output_dir
-        seed=0                       decides the split, the order of records and dropout
 
       -m runs one job for each combination of comma-separated values, as in -m optim.lr=2e-5,5e-5.
       --cfg job prints every key with its value, and docs/configuration.md in the repository explains them.

@@ -27,7 +27,7 @@ def run(devices, folder, base):
         return {"gradients": kept.steps, "scores": task.scores}
 
     results = {}
-    for name in VARIANTS:
+    for name in ["crf"] if devices == 2 else VARIANTS:  # two devices run them all under FSDP, below
         task, records = variant(name)
         results[name] = train(task, records, records[:5])
         task.save(folder / name)

@@ -40,14 +40,14 @@ def test_a_plain_trainer_gives_the_gradients_and_scores_of_one_device(tmp_path, 
     done = python(on_ranks.__file__, devices, tmp_path, folder / "base")
     assert done.status == 0, done.err
     results = torch.load(tmp_path / "results.pt")
-    assert len(results) > len(VARIANTS) * (2 if devices == 2 else 1)
+    assert all(f"{name} under FSDP" in results if devices == 2 else name in results for name in VARIANTS)
     for scenario, result in results.items():
         with subtests.test(scenario):
             assert_close(result, expected[scenario], atol=5e-5, rtol=1e-3)
     assert results["crf"]["scores"]["count"] == results["one right in five"]["scores"]["count"] == 5
     assert results["one right in five"]["scores"]["exact_match"] == pytest.approx(0.2)
     assert len(results["pretrained NerModule"]["gradients"]) == 3
-    for name in VARIANTS:
+    for name in sorted(VARIANTS.keys() & results.keys()):
         with subtests.test(f"{name} as saved"):
             assert_close(*(lit_s2s.load(x / name).embed("你好") for x in (tmp_path, folder / "one")), atol=2e-3, rtol=0)
     assert lit_s2s.load(tmp_path / "kept" / "NerModule.ckpt").labels == ["LOC", "ORG", "PER"]
@@ -70,15 +70,17 @@ def test_the_commands_on_two_devices(cli, tmp_path):
     lines = ["你好", "张三在北京", "", "我爱上海的夜景", "你好", "今天下雪", "好"]
     (tmp_path / "in.txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
     predict = ["predict", run / "model", "--input", "in.txt", "--batch-size", 2]
-    done = python("-m", "lit_s2s", *predict, "--devices", 2, "--output", "two.jsonl", cwd=tmp_path, PYTHONHASHSEED="5")
+    done = python("-m", "lit_s2s", *predict, "--devices", 2, "--output", "two.csv", cwd=tmp_path, PYTHONHASHSEED="5")
     assert (done.status, done.out) == (0, "")
-    alone = cli(*predict)
-    assert (tmp_path / "two.jsonl").read_text(encoding="utf-8") == alone.out
-    assert [next(iter(row.values())) for row in alone.records()] == lines
+    assert cli(*predict, "--output", "one.csv").status == 0
+    assert (tmp_path / "two.csv").read_bytes() == (tmp_path / "one.csv").read_bytes()
+    assert [next(iter(row.values())) for row in cli(*predict).records()] == lines
 
-    evaluate = ["evaluate", run, data, "--batch-size", 2]
-    (scores,) = python("-m", "lit_s2s", *evaluate, "--devices", 2).records()
-    assert scores == pytest.approx(cli(*evaluate).records()[0])
+    evaluate = ["evaluate", run, data, "--batch-size", 2, "--errors"]
+    (scores,) = python("-m", "lit_s2s", *evaluate, "two.jsonl", "--devices", 2, cwd=tmp_path).records()
+    assert scores == pytest.approx(cli(*evaluate, "one.jsonl").records()[0])
+    errors = (tmp_path / "two.jsonl").read_bytes()
+    assert errors == (tmp_path / "one.jsonl").read_bytes() and len(errors.splitlines()) > 3
     assert (scores["count"], scores["f1"]) == (7, metrics["test/f1"])
 
 

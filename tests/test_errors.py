@@ -6,7 +6,7 @@ from pathlib import Path
 
 import openpyxl
 import pytest
-from helpers import CLASSIFIED, DOCUMENTS, PAIRS, TINY_OVERRIDES, VARIANTS, document, python, write_jsonl
+from helpers import CLASSIFIED, DOCUMENTS, PAIRS, TINY_OVERRIDES, VARIANTS, document, write_jsonl
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -64,7 +64,7 @@ def test_entity_errors_are_listed_and_counted_by_kind_also_for_an_export(cli, mo
         assert page.split("<tr><th>all</th>")[1].split("</tr>")[0].count(">1</td>") == 4
 
 
-def test_all_wrong_labels_are_listed_with_the_surest_first_on_any_device_count(cli, model_of, tmp_path):
+def test_all_wrong_labels_are_listed_with_the_surest_first(cli, model_of):
     texts = [a["text"] + b["text"][:2] for a in CLASSIFIED for b in CLASSIFIED]
     predictions = lit_s2s.Predictor(model_of("classify")).predict(texts)
     flipped = {n for n in range(len(texts)) if n % 3}
@@ -81,8 +81,6 @@ def test_all_wrong_labels_are_listed_with_the_surest_first_on_any_device_count(c
         tuple(errors[0]),
         *(tuple(row.values()) for row in errors),
     ]
-    assert python("-m", "lit_s2s", *command, "two.jsonl", "--devices", 2, cwd=tmp_path).status == 0
-    assert read("two.jsonl") == errors
 
 
 @pytest.mark.parametrize("name", ["unilm-bert", "mlm", "relation", "regression-electra", "multi-label-nezha"])

@@ -163,8 +163,8 @@ def test_a_file_past_a_limit_is_refused_before_it_is_in_memory(tmp_path, name, o
 
 
 def test_each_stage_that_runs_out_of_memory_has_its_own_advice(tmp_path):
-    (tmp_path / "a.tsv").write_text("source\ttarget\n" + f"{'好' * 9999}\t好\n" * 20_000, encoding="utf-8")
-    assert "use fewer of them" in under_a_cap(300, tmp_path, "train", *TINY_OVERRIDES, "data.train=a.tsv")
+    (tmp_path / "a.tsv").write_text("source\ttarget\n" + f"{'好' * 9999}\t好\n" * 7_000, encoding="utf-8")
+    assert "use fewer of them" in under_a_cap(100, tmp_path, "train", *TINY_OVERRIDES, "data.train=a.tsv")
     (tmp_path / "a.tsv").write_text("source\ttarget\n" + "你好\t好\n" * 20, encoding="utf-8")
     large = ["data.train=a.tsv", "model.config.intermediate_size=99999999"]
     assert "a smaller model" in under_a_cap(900, tmp_path, "train", *TINY_OVERRIDES, *large)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import openpyxl
 import pytest
-from helpers import CLASSIFIED, DOCUMENTS, GRADED, TAGGED, VARIANTS, python, write_jsonl
+from helpers import CLASSIFIED, DOCUMENTS, GRADED, TAGGED, VARIANTS, write_jsonl
 from openpyxl.utils.escape import unescape
 
 import lit_s2s
@@ -211,17 +211,6 @@ def test_pairs_can_be_typed(cli, model_of):
     model, pair = model_of("regression-electra"), {name: GRADED[1][name] for name in ("text", "text_pair")}
     done = cli("predict", model, "--text", pair["text"], "--text-pair", pair["text_pair"])
     assert done.records() == lit_s2s.Predictor(model).predict(pair)
-
-
-def test_two_devices_write_the_same_table(cli, model_of, tmp_path):
-    write_jsonl(Path("in.jsonl"), [{"id": n, "text": row["text"]} for n, row in enumerate(CLASSIFIED)])
-    command = ["predict", model_of("classify"), "--input", "in.jsonl", "--top-labels", 2, "--batch-size", 2, "--output"]
-    assert (
-        cli(*command, "one.csv").status
-        == python("-m", "lit_s2s", *command, "two.csv", "--devices", 2, cwd=tmp_path).status
-        == 0
-    )
-    assert cells("one.csv") == cells("two.csv")
 
 
 def test_stdin_is_read_as_a_file_or_from_a_terminal_line_by_line(model_of):
