@@ -21,6 +21,7 @@ from lit_s2s import Predictor
 from lit_s2s.data.reading import Reader
 
 _CLIENTS, _TEXTS, _ROUNDS = 16, 400, 3
+_SETTLING_SECONDS = 0.03  # until the other process's idle threads have stopped spinning
 _BAD = [b"{", b'{"inputs": [3]}', b'{"inputs": ["a"], "options": {"beams": 99}}', b'{"text": "a"}']
 
 
@@ -71,13 +72,13 @@ def latencies(seconds: list[float]) -> str:
 
 def measure(model: Predictor, texts: list[str], port: int, pid: int) -> None:
     """The two sides take turns, because a machine's speed drifts."""
-    alone, direct, served = {}, [], []
-    for start in range(0, len(texts), 50):
-        results = [timed(model.predict, text) for text in texts[start : start + 50]]
-        alone |= {text: result for text, (_, result) in zip(texts[start:], results, strict=False)}
-        direct += [seconds for seconds, _ in results]
-        client = Client(port)
-        served += [timed(client.predict, text)[0] for text in texts[start : start + 50]]
+    alone, direct, served, client = {}, [], [], Client(port)
+    for text in texts:
+        time.sleep(_SETTLING_SECONDS)
+        seconds, alone[text] = timed(model.predict, text)
+        direct.append(seconds)
+        time.sleep(_SETTLING_SECONDS)
+        served.append(timed(client.predict, text)[0])
     print(f"Predictor, one text: {latencies(direct)}\nOne client: {latencies(served)}")
 
     requests, ratios, megabytes = [], [], []

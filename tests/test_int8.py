@@ -1,4 +1,4 @@
-"""Weights that are converted once: int8 and half precision."""
+"""Weights that are converted once: int8, half precision and packed float32."""
 
 import json
 
@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 import lit_s2s
 from lit_s2s import hardware
-from lit_s2s.nn.prepacked import HalfLinear, Int8Linear
+from lit_s2s.nn.prepacked import Float32Linear, HalfLinear, Int8Linear
 
 pytestmark = pytest.mark.skipif(not hardware.HAS_ONEDNN, reason="torch has fast int8 on x86 alone")
 
@@ -49,6 +49,17 @@ def test_the_bf16_layer_equals_autocast(monkeypatch, has_onednn):
     x, weight, bias = torch.randn(2, 7, 64), torch.randn(48, 64), torch.randn(48)
     with torch.autocast("cpu", torch.bfloat16):
         assert_close(HalfLinear(weight, bias, torch.bfloat16)(x), F.linear(x, weight, bias))
+
+
+@pytest.mark.parametrize("has_onednn", [False, True])
+@pytest.mark.parametrize("name", ["crf", "unilm-nezha"])
+def test_packed_float32_weights_give_what_the_module_gives(monkeypatch, tmp_path, name, has_onednn):
+    monkeypatch.setattr(hardware, "HAS_ONEDNN", has_onednn)
+    (task := fit(*variant(name, {"hidden_size": 512, "intermediate_size": 512}), max_epochs=0)).save(tmp_path)
+    model, texts = lit_s2s.Predictor(tmp_path), ["", "张三在北京"]
+    assert isinstance(model.engine.network.backbone.layers[0].up, Float32Linear) == has_onednn
+    assert_close(model.embed(texts), task.embed(texts), atol=1e-4, rtol=1e-4)
+    assert model.predict("") == task.predict("")  # for ner, the last layer then has no rows
 
 
 @pytest.mark.parametrize("precision", ["int8", "bf16-mixed"])

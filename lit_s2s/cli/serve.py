@@ -6,6 +6,7 @@ import signal
 import socket
 import sys
 from argparse import Namespace
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from typing import Any
 
@@ -27,7 +28,11 @@ def run_serve(options: Namespace) -> None:
     from lit_s2s.serving.app import create_app
     from lit_s2s.serving.requests import Limits
 
-    predictors, limits = _predictors(models.open_model(options, "torch"), options), Limits()
+    saved, limits = models.open_model(options, "torch"), Limits()
+    # OpenMP keeps a team for each thread that has used torch, and with more of them than cores, they sleep after each
+    # operator. So the weights are loaded in a thread that ends.
+    with ThreadPoolExecutor(1) as loader:
+        predictors = loader.submit(_predictors, saved, options).result()
     app = create_app(predictors, key=key, batch_size=options.batch_size, limits=limits)
     with _listening(options.host, options.port) as listener:
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # uvicorn calls it after the requests in flight

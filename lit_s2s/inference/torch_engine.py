@@ -16,7 +16,7 @@ from lit_s2s.decoding.scores import LogitsProcessor
 from lit_s2s.errors import InputError, Notices, Place
 from lit_s2s.nn.heads import HEADS
 from lit_s2s.nn.network import Batch, Network
-from lit_s2s.nn.prepacked import prepack
+from lit_s2s.nn.prepacked import prepack, prepack_float32
 from lit_s2s.processing.base import Example, Prediction, Processor, Tokens
 from lit_s2s.storage.pretrained import loading_weights
 from lit_s2s.storage.saved import SavedModel
@@ -56,6 +56,8 @@ class TorchEngine:
         with loading_weights():
             network.parts.to(device, hardware.weight_dtype(precision))
             prepack(network, precision)
+            if precision == "32-true" and module is None:  # a user's own class may need the weights or their gradients
+                prepack_float32(network)
         network.parts.eval()
         return cls(processor, network, precision, predict_step)
 

@@ -1,4 +1,4 @@
-"""Linear layers for inference alone, whose weights are converted to int8 or half precision once."""
+"""Linear layers for inference alone, whose weights are converted and packed once."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from lit_s2s import compat, hardware
 from lit_s2s.nn.heads.language import LanguageHead
-from lit_s2s.nn.kernels import Linear
+from lit_s2s.nn.kernels import Linear, suits_onednn
 from lit_s2s.nn.network import Network
 
 # Without VNNI, two products of a uint8 and an int8 are added in 16 bits. Weights of 7 bits cannot overflow that, and
@@ -56,6 +56,25 @@ class HalfLinear(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return (compat.onednn_linear if self.is_onednn else F.linear)(x.to(self.dtype), self.packed, self.bias)
+
+
+class Float32Linear(nn.Module):
+    """oneDNN would pack the weights in every call, which is a quarter of the time for a short text."""
+
+    def __init__(self, weight: Tensor, bias: Tensor) -> None:
+        super().__init__()
+        self.packed, self.bias = compat.onednn_prepack(weight.detach()), bias.detach()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return compat.onednn_linear(x, self.packed, self.bias)
+
+
+def prepack_float32(network: Network) -> None:
+    """Replace our encoder's large linear layers. Those of transformers must keep their weights, so they are left."""
+    for layer in network.backbone.layers:
+        for name, child in layer.named_children():
+            if type(child) is Linear and suits_onednn(child.weight):
+                setattr(layer, name, Float32Linear(child.weight, child.bias))
 
 
 @torch.no_grad()
