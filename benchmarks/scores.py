@@ -19,23 +19,27 @@ class Recipe(NamedTuple):
     teacher: str | None = None  # another recipe
 
 
-def _entities(train: str, val: str, test: str | None = None) -> list[str]:
+def _on_files(task: str, train: str, val: str, test: str | None = None) -> list[str]:
     files = {"train": train, "val": val, "test": test}
-    return ["task=ner", *(f"data.{split}=${{data_dir}}/{name}" for split, name in files.items() if name)]
+    return [f"task={task}", *(f"data.{split}=${{data_dir}}/{name}" for split, name in files.items() if name)]
 
 
 _SPLITS = ("train", "dev", "test")
-_WEIBO = _entities(*(f"weibo_ner/weiboNER_2nd_conll.{split}" for split in _SPLITS))
+_WEIBO = _on_files("ner", *(f"weibo_ner/weiboNER_2nd_conll.{split}" for split in _SPLITS))
 _AT_DEFAULTS = {
     "cmeie": Recipe("val/f1", ["task=relation", "data.train=${data_dir}/cmeie/CMeIE_dev.json", "data.val_size=300"]),
-    "resume": Recipe("test/f1", _entities(*(f"resume_ner/{split}.char.bmes" for split in _SPLITS))),
+    "resume": Recipe("test/f1", _on_files("ner", *(f"resume_ner/{split}.char.bmes" for split in _SPLITS))),
     **{f"weibo-{seed}": Recipe("test/f1", [*_WEIBO, f"seed={seed}"]) for seed in range(3)},
-    "cluener": Recipe("val/f1", _entities("cluener/train.json", "cluener/dev.json")),
+    "cluener": Recipe("val/f1", _on_files("ner", "cluener/train.json", "cluener/dev.json")),
 }
 RECIPES = {
     **_AT_DEFAULTS,
     **{f"{name}-thorough": Recipe(x.score, [*x.settings, "experiment=thorough"]) for name, x in _AT_DEFAULTS.items()},
     "student": Recipe("test/f1", [*_AT_DEFAULTS["resume"].settings, "model.config.num_hidden_layers=4"], "resume"),
+    "resume-lora": Recipe("test/f1", [*_AT_DEFAULTS["resume"].settings, "model.lora.rank=8"]),
+    "stsb": Recipe(
+        "test/spearman", _on_files("embed", *(f"stsb_zh/STS-B.{split}.data" for split in ("train", "valid", "test")))
+    ),
     "people_daily": Recipe("val/f1", ["experiment=people_daily"]),
     "csl_title": Recipe("val/rougeL", ["experiment=csl_title"]),
 }
