@@ -209,7 +209,8 @@ def test_paraphrases_come_closest_first_and_a_copy_last(model_of):
     (row,) = model.predict("上海", results=4, temperature=3.0)
     cosines = model.embed(row["predictions"]) @ torch.tensor(row["embedding"])
     assert len(set(row["predictions"])) == 4 and cosines.tolist() == sorted(cosines.tolist(), reverse=True)
-    assert model.predict("上海", choices=["上海", "下雨"], beams=2, results=2)[0]["predictions"] == ["下雨", "上海"]
+    for source, copy in [("上海", "上海"), ("上海", "上海。"), ("上，海", "上海")]:
+        assert model.predict(source, choices=[copy, "下雨"], beams=2, results=2)[0]["predictions"] == ["下雨", copy]
 
 
 def test_simbert_starts_from_a_model_with_no_pooler_and_keeps_the_pairs_that_match(model_of, caplog):

@@ -84,17 +84,17 @@ def generate(head: LanguageHead, processor: Any, batch: Batch) -> list[list[list
 
 
 def paraphrase(network: Network, processor: Any, batch: Batch) -> list[Any]:
-    """Each example's vectors, and its generated texts by their cosine to its own. A copy of that comes last."""
+    """Each example's vectors, and its generated texts by their cosine to its own. Copies of that come last."""
     head, outputs = cast(SimbertHead, network.head), []
     before, after = processor.special_tokens
     found = zip(batch.examples, head.decode(network(batch), batch), generate(head, processor, batch), strict=True)
     for example, vectors, candidates in found:
-        texts = list(dict.fromkeys((*before, *ids, *after) for ids in candidates))
-        inputs = [Tokens(ids, [0]) for ids in texts]
+        distinct = [list(ids) for ids in dict.fromkeys(map(tuple, candidates))]
+        inputs = [Tokens([*before, *ids, *after], [0]) for ids in distinct]
         own = network.collate([Example(example.record, inputs, [])]).to(batch.output_index.mask.device)
-        cosines, source = head.decode(network(own), own)[0] @ vectors[0], tuple(_prompt(example.inputs[0], 0).ids)
-        order = sorted(range(len(texts)), key=lambda n: (texts[n] == source, -cosines[n]))
-        outputs.append((vectors, [list(texts[n][len(before) : -len(after)]) for n in order]))
+        cosines, is_copy = head.decode(network(own), own)[0] @ vectors[0], processor.copies(example.record, distinct)
+        order = sorted(range(len(distinct)), key=lambda n: (is_copy[n], -cosines[n]))
+        outputs.append((vectors, [distinct[n] for n in order]))
     return outputs
 
 

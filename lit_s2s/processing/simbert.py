@@ -50,6 +50,10 @@ class SimbertProcessor(VectorProcessor[SimbertSettings]):
         count = max(decode.results + _EXTRA_CANDIDATES, decode.beams)
         return Generation(replace(decode, results=count, beams=1 if decode.samples else count), limit, [self.end_id])
 
+    def copies(self, record: EmbedRecord, candidates: list[list[int]]) -> list[bool]:
+        """Whether each candidate repeats the input, apart from punctuation, spaces and case."""
+        return [_wording(text) == _wording(record.text) for text in self.generated_texts(record, candidates)]
+
     def prediction(self, example: Example, output: Any) -> Prediction:
         """``output`` is the record's vectors, and the token ids of its paraphrases."""
         vectors, paraphrases = output
@@ -58,3 +62,7 @@ class SimbertProcessor(VectorProcessor[SimbertSettings]):
 
     def describe(self, prediction: Prediction) -> str:
         return f"{prediction['text']} -> {prediction['prediction']}"
+
+
+def _wording(text: str) -> str:
+    return "".join(filter(str.isalnum, text.casefold()))
