@@ -84,7 +84,7 @@ def generate(head: LanguageHead, processor: Any, batch: Batch) -> list[list[list
 
 
 def paraphrase(network: Network, processor: Any, batch: Batch) -> list[Any]:
-    """Each example's vectors, and its generated texts by their cosine to its own. Copies of that come last."""
+    """Each example's vectors, and its generated texts, closest to the input first. Copies of the input come last."""
     head, outputs = cast(SimbertHead, network.head), []
     before, after = processor.special_tokens
     found = zip(batch.examples, head.decode(network(batch), batch), generate(head, processor, batch), strict=True)
