@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 import lit_s2s
 from lit_s2s import hardware
-from lit_s2s.nn.prepacked import Float32Linear, HalfLinear, Int8Linear
+from lit_s2s.nn.prepacked import Float32Linear, HalfLinear, Int8Layer, Int8Linear
 
 pytestmark = pytest.mark.skipif(not hardware.HAS_ONEDNN, reason="torch has fast int8 on x86 alone")
 
@@ -81,6 +81,38 @@ def test_in_int8_a_text_has_the_same_hidden_states_to_the_last_bit_in_any_batch(
     model, texts = lit_s2s.Predictor(tmp_path, precision="int8"), [pair["source"] for pair in PAIRS for _ in range(2)]
     for text, together in zip(texts, model.embed(texts, pooling=None), strict=True):
         assert torch.equal(together, model.embed(text, pooling=None)[0])
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+@pytest.mark.parametrize("positions", ["absolute", "relative", "rotary"])
+def test_in_int8_unilm_scores_each_token_to_the_last_bit_as_it_would_alone(tmp_path, positions, beams):
+    """Alone and with one beam, the decoder also drafts."""
+    shaken(fit(*variant("unilm-nezha", {"positions": positions}), max_epochs=0)).save(tmp_path)
+    model, texts = lit_s2s.Predictor(tmp_path, precision="int8"), [pair["source"] for pair in PAIRS]
+
+    def scores_seen(batch):
+        seen = set()
+
+        def record(history, scores):
+            seen.update(row.numpy().tobytes() for row in scores)
+            return scores
+
+        model.predict(batch, beams=beams, max_length=8, logits_processors=[record])
+        return seen
+
+    alone = set().union(*map(scores_seen, texts))
+    assert len(alone) > 2 * len(texts)
+    assert scores_seen(texts) == alone
+
+
+@pytest.mark.parametrize("activation", ["gelu", "relu"])
+def test_working_in_place_changes_no_bit(tmp_path, monkeypatch, activation):
+    shaken(fit(*variant("crf", {"hidden_act": activation}), max_epochs=0)).save(tmp_path)
+    model, texts = lit_s2s.Predictor(tmp_path, precision="int8"), [pair["source"] for pair in PAIRS]
+    assert isinstance(model.engine.network.backbone.layers[0], Int8Layer)
+    in_place = model.embed(texts)
+    monkeypatch.delattr(Int8Layer, "after_attention")
+    assert torch.equal(model.embed(texts), in_place)
 
 
 @pytest.mark.parametrize("name", ["unilm-nezha", "seq2seq-t5", "seq2seq-gpt2"])

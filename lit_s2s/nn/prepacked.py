@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lit_s2s import compat, hardware
-from lit_s2s.nn.heads.language import LanguageHead
+from lit_s2s.nn.backbones.encoder import ACTIVATIONS, Layer
+from lit_s2s.nn.heads.language import BertLmHead, LanguageHead
 from lit_s2s.nn.kernels import Linear, suits_onednn
 from lit_s2s.nn.network import Network
 
@@ -34,13 +35,23 @@ class Int8Linear(nn.Module):
         self.bias = torch.zeros(len(weight)) if bias is None else bias.detach()
         self.rounding = torch.full(weight.shape[1:], _ROUNDING)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, *, overwrite: bool = False) -> Tensor:
         rows = x.flatten(0, -2)  # [tokens, inputs]
-        scratch = rows.abs()
-        peaks = scratch.amax(1, keepdim=True).clamp_(min=_TINY)
-        rounded = torch.addcmul(self.rounding, rows, 127 / peaks, out=scratch).view(torch.int32).to(torch.uint8)
-        y = compat.onednn_int8_linear(rounded, self.packed, self.scales, self.zero_points, self.offsets)
+        peaks = torch.maximum(rows.amax(1, keepdim=True), -rows.amin(1, keepdim=True)).clamp_(min=_TINY)
+        rounded = torch.addcmul(self.rounding, rows, 127 / peaks, out=rows if overwrite else None)
+        integers = rounded.view(torch.int32).to(torch.uint8)
+        y = compat.onednn_int8_linear(integers, self.packed, self.scales, self.zero_points, self.offsets)
         return torch.addcmul(self.bias, y, peaks, out=y).unflatten(0, x.shape[:-1])
+
+
+class Int8Layer(Layer):
+    """An encoder layer that works in place. In int8, new tensors would take a large share of its time."""
+
+    def after_attention(self, x: Tensor, context: Tensor) -> Tensor:
+        name = self.config.hidden_act
+        activate = torch.ops.aten.gelu_ if name == "gelu" else ACTIVATIONS[name]
+        x = self.attention_norm(self.mix(context, overwrite=True).add_(x))
+        return self.output_norm(self.down(activate(self.up(x)), overwrite=True).add_(x))
 
 
 class HalfLinear(nn.Module):
@@ -79,7 +90,7 @@ def prepack_float32(network: Network) -> None:
 
 @torch.no_grad()
 def prepack(network: Network, precision: str) -> None:
-    """Replace the linear layers of the backbone's layers, and the output layer over the vocabulary.
+    """Replace the linear layers of the backbone's layers, and those of a head over the vocabulary.
 
     The network must be on its device. It can no longer be trained, moved or saved.
     """
@@ -98,6 +109,11 @@ def prepack(network: Network, precision: str) -> None:
                 setattr(parent, name, new := convert(child.weight.T if is_transposed else child.weight, child.bias))
                 if type(child) is not Linear:  # the code of some transformers models reads it
                     new.weight = child.weight
+    for layer in network.backbone.layers:
+        if type(layer) is Layer and type(layer.mix) is type(layer.down) is Int8Linear:
+            layer.__class__ = Int8Layer
+    if isinstance(head := network.head, BertLmHead) and isinstance(head.transform, nn.Linear):
+        head.transform = convert(head.transform.weight, head.transform.bias)
     if isinstance(network.head, LanguageHead):
         output = network.head.output_layer()
         network.head.prepacked_output = convert(output.weight, output.bias)

@@ -77,9 +77,9 @@ class Layer(nn.Module):
         context = attend(self.qkv(x).unflatten(1, (3, self.config.num_attention_heads, -1)))  # [tokens, hidden]
         if output_positions is not None:  # tokens do not interact after attention, so the others are dropped
             x, context = x.index_select(0, output_positions), context.index_select(0, output_positions)
-        return (_compiled_after_attention() if self.compiles and self.training else Layer.after_attention)(
-            self, x, context
-        )
+        if self.compiles and self.training:
+            return _compiled_after_attention()(self, x, context)
+        return self.after_attention(x, context)
 
     def after_attention(self, x: Tensor, context: Tensor) -> Tensor:
         rate = self.config.hidden_dropout_prob if self.training else 0.0

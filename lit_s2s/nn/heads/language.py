@@ -86,7 +86,7 @@ class BertLmHead(LanguageHead):
         if spec.task in ("seq2seq", "simbert") and not spec.has_segments:
             raise InputError("UniLM needs two segments and this model has one. Set `model.config.type_vocab_size=2`.")
         config = backbone.config
-        self.transform = nn.Linear(config.hidden_size, config.word_size)
+        self.transform: nn.Module = nn.Linear(config.hidden_size, config.word_size)
         self.norm = nn.LayerNorm(config.word_size, config.layer_norm_eps)
         self.words = None if config.tie_word_embeddings else nn.Embedding(config.vocab_size, config.word_size)
         self.bias = nn.Parameter(torch.zeros(config.vocab_size))
