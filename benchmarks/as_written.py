@@ -73,10 +73,10 @@ def nezha(bench: Bench) -> None:
 
 def beams(bench: Bench) -> None:
     model = _unilm(bench, "roberta", exported(bench.output, "csl_title")).eval()
-    sources = [record.source for record in i.abstracts(bench)]
+    sources = sorted(i.sources_of_titles(bench), key=len)[8::16]  # it is slow, so a few of evenly spaced lengths
 
-    def step(batch: list[str]) -> int:
-        print(model.generate(*batch, i.TITLE_LENGTH, beam_size=3, max_length=i.SOURCE_LENGTH + i.TITLE_LENGTH))
+    def step(source: str) -> int:
+        print(model.generate(source, i.TITLE_LENGTH, beam_size=3, max_length=i.SOURCE_LENGTH + i.TITLE_LENGTH))
         return 1
 
-    bench.repeat(step, ["好"], lambda number: i.in_turn(sources, 1, bench.work, number))
+    bench.repeat(step, "好", lambda number: sources)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 LIMIT = "matrix products alone"
 _ENGINES = ("onnxruntime int8", "CTranslate2 int8")
+_WITHOUT_KERNELS = {"torch's dropout": "kernels.torch_dropout", "torch's attention": "kernels.torch_attention"}
 
 
 class Case(NamedTuple):
@@ -42,7 +43,12 @@ CASES = {
         ],
     ),
     "unilm": _against_transformers("UniLM training", "unilm"),
-    "mlm": _against_transformers("MLM training", "mlm"),
+    "mlm": Case(
+        "MLM training",
+        "tokens/s",
+        {"lit_s2s": "ours.mlm", "transformers": "tuned.mlm", "the same without huge pages": "ours.mlm_small_pages"},
+        [("lit_s2s", "transformers", 1.4), ("lit_s2s", "the same without huge pages", 1)],
+    ),
     "clm": _against_transformers("CLM training", "clm"),
     "nezha": Case(
         "NEZHA training at 512",
@@ -115,6 +121,18 @@ CASES = {
         [("ONNX int8", "the model in torch", 0)],
         ("resume",),
     ),
+    "kernels": Case(
+        "Training one layer",
+        "tokens/s",
+        {"lit_s2s": "kernels.ours", **_WITHOUT_KERNELS},
+        [("lit_s2s", name, 1) for name in _WITHOUT_KERNELS],
+    ),
+    "linear": Case(
+        "Training one layer",
+        "tokens/s",
+        {"float32": "kernels.ours_float32", "torch's linear layer": "kernels.torch_linear"},
+        [("float32", "torch's linear layer", 1)],
+    ),
     "crf_loss": _against_pytorch_crf("CRF loss and backward", "loss"),
     "crf_decode": _against_pytorch_crf("CRF decoding", "decoding"),
     "scaling": Case(
@@ -124,4 +142,4 @@ CASES = {
         [("20,000 records", "2,000 records", 10 / 11)],
     ),
 }
-ON_CPU_ALONE = ("int8", "student", "latency", "cold", "scaling")
+ON_CPU_ALONE = ("int8", "student", "latency", "cold", "kernels", "linear", "scaling")

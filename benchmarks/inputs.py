@@ -18,7 +18,8 @@ TITLE_BATCH, SOURCE_LENGTH, TITLE_LENGTH = 8, 224, 32
 MLM_BATCH, MLM_LENGTH = 8, 128
 CLM_BATCH, CLM_LENGTH = 16, 256
 NEZHA_BATCH, NEZHA_SOURCE, NEZHA_TARGET = 2, 448, 64
-PREDICT_BATCH = 32
+LM_STEPS = 3  # in a round of UniLM or MLM
+PREDICT_BATCH, TITLES = 32, 64  # titles in a round
 
 
 def sentences(bench: Bench) -> list[Document]:
@@ -37,6 +38,11 @@ def short_texts(bench: Bench) -> list[str]:
 
 def abstracts(bench: Bench) -> list[Pair]:
     return _shuffled(Reader(Pair).read(bench.data / "csl_title_3k"))
+
+
+def sources_of_titles(bench: Bench) -> list[str]:
+    """Every round has the same ones."""
+    return [record.source for record in next(in_turn(abstracts(bench), TITLES * bench.work, 1, 0))]
 
 
 def novel(bench: Bench) -> str:

@@ -1,6 +1,7 @@
 """lit_s2s at its defaults. Training goes through ``train.py``'s own entry point, loader and Trainer."""
 
 import json
+import os
 import sys
 import tempfile
 from collections.abc import Iterable
@@ -52,12 +53,18 @@ def ner_compiled(bench: Bench) -> None:
 
 def unilm(bench: Bench) -> None:
     lengths = f"data.max_length={i.SOURCE_LENGTH}", f"data.max_target_length={i.TITLE_LENGTH}"
-    _train(bench, (record.to_json() for record in i.abstracts(bench)), f"data.batch_size={i.TITLE_BATCH}", *lengths)
+    records = (record.to_json() for record in i.abstracts(bench))
+    _train(bench, records, f"data.batch_size={i.TITLE_BATCH}", *lengths, steps=i.LM_STEPS)
 
 
 def mlm(bench: Bench) -> None:
     sizes = f"data.batch_size={i.MLM_BATCH}", f"data.max_length={i.MLM_LENGTH}"
-    _train(bench, [{"text": i.novel(bench)}], "task=mlm", *sizes)
+    _train(bench, [{"text": i.novel(bench)}], "task=mlm", *sizes, steps=i.LM_STEPS)
+
+
+def mlm_small_pages(bench: Bench) -> None:
+    os.environ["THP_MEM_ALLOC_ENABLE"] = "0"  # torch, which reads it once, has not been imported yet
+    mlm(bench)
 
 
 def clm(bench: Bench) -> None:
@@ -76,13 +83,13 @@ def _predictor(bench: Bench, recipe: str, precision: str) -> Any:
     return Predictor(bench.output / recipe, device="auto", precision=precision)
 
 
-def _titles(bench: Bench, precision: str, beams: int, batch_size: int = i.PREDICT_BATCH) -> None:
-    model, sources = _predictor(bench, "csl_title", precision), [record.source for record in i.abstracts(bench)]
+def _titles(bench: Bench, precision: str, beams: int) -> None:
+    model, sources = _predictor(bench, "csl_title", precision), i.sources_of_titles(bench)
 
     def step(batch: list[str]) -> int:
         return len(model.predict(batch, beams=beams, no_repeat_ngram=0, max_length=i.TITLE_LENGTH))
 
-    bench.repeat(step, sources[:2], lambda number: i.in_turn(sources, batch_size, bench.work, number))
+    bench.repeat(step, sources[:2], lambda number: [sources])
 
 
 def greedy(bench: Bench) -> None:

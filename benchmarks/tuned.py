@@ -69,7 +69,7 @@ def unilm(bench: Bench) -> None:
         labels = ids.masked_fill(segments == 0, -100).roll(-1, 1)
         return bert(ids, torch.where(visible, 0.0, -1e9), segments, labels=labels).loss
 
-    _train(bench, bert, loss_of, rows, i.TITLE_BATCH, 1)
+    _train(bench, bert, loss_of, rows, i.TITLE_BATCH, i.LM_STEPS)
 
 
 def _blocks(bench: Bench, tokenizer: Any, length: int) -> list[list[int]]:
@@ -90,7 +90,7 @@ def mlm(bench: Bench) -> None:
     def loss_of(batch: Sequence[Any]) -> Tensor:
         return bert(**{name: x.to(bench.device) for name, x in collate([ids for (ids,) in batch]).items()}).loss
 
-    _train(bench, bert, loss_of, rows, i.MLM_BATCH, 1)
+    _train(bench, bert, loss_of, rows, i.MLM_BATCH, i.LM_STEPS)
 
 
 def clm(bench: Bench) -> None:
@@ -109,7 +109,7 @@ def greedy(bench: Bench) -> None:
     """BERT with a cache that is driven by hand."""
     folder = exported(bench.output, "csl_title")
     bert = transformers.BertForMaskedLM.from_pretrained(folder).to(bench.device)
-    tokenizer, sources = transformers.AutoTokenizer.from_pretrained(folder), [r.source for r in i.abstracts(bench)]
+    tokenizer, sources = transformers.AutoTokenizer.from_pretrained(folder), sorted(i.sources_of_titles(bench), key=len)
 
     def step(batch: list[str]) -> int:
         ids = _padded(bench, tokenizer(batch, truncation=True, max_length=i.SOURCE_LENGTH)["input_ids"])
@@ -129,7 +129,7 @@ def greedy(bench: Bench) -> None:
         print(texts[0])
         return len(texts)
 
-    bench.repeat(step, sources[:2], lambda number: i.in_turn(sources, i.PREDICT_BATCH, bench.work, number))
+    bench.repeat(step, sources[:2], lambda _: i.in_turn(sources, i.PREDICT_BATCH, len(sources) // i.PREDICT_BATCH, 0))
 
 
 @torch.inference_mode()

@@ -82,6 +82,6 @@ class Bench:
 
 if __name__ == "__main__":
     function, *arguments = sys.argv[1:]
-    if function.startswith(("ours.", "tuned.")):  # our commands set it, and so would a user who tunes a peer
+    if function.startswith(("ours.", "kernels.", "tuned.")):  # our commands set it, and so would a careful user
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     pkgutil.resolve_name(f"benchmarks.{function}")(Bench(*arguments))
