@@ -34,13 +34,14 @@ CASES = {
             "lit_s2s, compiled": "ours.ner_compiled",
             LIMIT: "parts.matrix_products",
             "transformers + pytorch-crf": "tuned.ner",
-            "bert4torch": "as_written.ner",
         },
-        [
-            ("lit_s2s", "transformers + pytorch-crf", 1.25),
-            ("lit_s2s", "bert4torch", 7),
-            ("lit_s2s, compiled", "lit_s2s", 1),
-        ],
+        [("lit_s2s", "transformers + pytorch-crf", 1.25), ("lit_s2s, compiled", "lit_s2s", 1)],
+    ),
+    "bert4torch": Case(  # apart from the others, as it takes 14 GB
+        "NER training",
+        "tokens/s",
+        {"lit_s2s": "ours.ner", "bert4torch": "as_written.ner"},
+        [("lit_s2s", "bert4torch", 7)],
     ),
     "unilm": _against_transformers("UniLM training", "unilm"),
     "mlm": Case(
