@@ -100,7 +100,7 @@ class UniLMDecoder:
             qkv = qkv.unflatten(0, tokens.shape).permute(2, 0, 3, 1, 4)  # [3, sources, heads, queries, head size]
             (cache := self.cache[layer])[..., first_new:used, :] = qkv[1:]
             contexts = [
-                _attention(qkv[0, rows, :, own], *cache[:, rows, :, slots], bias, relative).transpose(1, 2)
+                _attention(qkv[0, rows, :, own], cache[:, rows, :, slots], bias, relative).transpose(1, 2)
                 for rows, own, slots, bias, relative in parts
             ]
             return (torch.cat(contexts) if len(contexts) > 1 else contexts[0]).reshape(tokens.numel(), -1)
@@ -119,7 +119,8 @@ class UniLMDecoder:
         return logits.masked_fill_(self.banned[:, None], -torch.inf)  # [sources, queries, vocabulary]
 
 
-def _attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, relative: RelativePositions | None) -> Tensor:
+def _attention(query: Tensor, cached: Tensor, bias: Tensor, relative: RelativePositions | None) -> Tensor:
+    key, value = cached
     if relative is None:
         return F.scaled_dot_product_attention(query, key, value, bias)
     query = query * query.shape[-1] ** -0.5
