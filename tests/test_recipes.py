@@ -116,6 +116,25 @@ def test_thorough_is_an_overlay_that_the_users_own_settings_replace(cli, tmp_pat
     assert (config.optim.fgm, config.optim.ema, config.trainer.max_epochs) == (0.3, 0.5, 5)
 
 
+@pytest.mark.parametrize("sweeping", [False, True])
+def test_a_run_resumes_with_its_command_after_its_recipe_has_changed(cli, tmp_path, sweeping):
+    data = write_jsonl(tmp_path / "a.jsonl", PAIRS)
+    command = ["train", "experiment=csl_title", *TINY_OVERRIDES, f"data.train={data}", "data.val_size=2", "resume=true"]
+    command, job = ([*command, "-m"], "/0") if sweeping else (command, "")
+
+    def settings_after(folder, *overrides):
+        done = cli(*command[:2], f"output_dir={folder}", *overrides, *command[2:])
+        assert done.status == 0, done.err
+        config = OmegaConf.load(f"{folder}{job}/config.yaml")
+        return config.data.batch_size, config.trainer.max_epochs
+
+    settings_after("released", "data.batch_size=4", "trainer.max_epochs=1")  # the recipe of release 14a23ff
+    assert settings_after("released") == (4, 1)
+    assert settings_after("released", "trainer.max_epochs=2") == (4, 2)
+    settings_after("new", "trainer.max_epochs=1")
+    assert settings_after("new") == (8, 3)
+
+
 def test_compiled_layers_give_the_same_gradients_from_one_graph_for_all_shapes():
     graphs, steps = [], {}
 

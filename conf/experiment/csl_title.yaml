@@ -10,7 +10,7 @@ task:
 data:
   train: ${data_dir}/csl_title_3k
   val_size: 300
-  batch_size: 4
+  batch_size: 8
   max_length: 224
   max_target_length: 48
 
@@ -19,8 +19,15 @@ optim:
   warmup: 0.05
 
 trainer:
-  max_epochs: 1
+  max_epochs: 3
 
 decode:
   beams: 3
   no_repeat_ngram: 2 # after one epoch, three titles in ten would repeat a word
+
+# A run that began with these, in an earlier release, keeps them when it resumes.
+formerly:
+  data:
+    batch_size: 4
+  trainer:
+    max_epochs: 1

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import hydra
+import yaml
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException
@@ -37,7 +38,7 @@ from lit_s2s.cli.sweep import Sweep
 from lit_s2s.cluster import is_first_rank, launched_as
 from lit_s2s.errors import InputError, log, suggest
 from lit_s2s.metrics.names import lower_is_better
-from lit_s2s.validation import Settings
+from lit_s2s.validation import Settings, flatten
 
 
 def _register_defaults() -> None:
@@ -82,7 +83,9 @@ def launch(arguments: list[str]) -> None:
         state = HydraConfig.get()
         overrides = list(state.overrides.task)
         if state.mode == RunMode.MULTIRUN:
-            return sweep.run(lambda: resolve(composed, overrides), overrides, Path(state.sweep.dir), state.sweep.subdir)
+            return sweep.run(
+                partial(resolve, composed, overrides), overrides, Path(state.sweep.dir), state.sweep.subdir
+            )
         single.append((composed, overrides))
         return None
 
@@ -176,14 +179,19 @@ def _as_input_error(error: Exception) -> InputError:
     return InputError(f"{cause}. Settings are written key=value; --help lists them.")
 
 
-def resolve(composed: DictConfig, overrides: list[str]) -> dict[str, Any]:
-    """Plain values. With no data named, the task's demo settings apply wherever the user has set nothing."""
+def resolve(composed: DictConfig, overrides: list[str], folder: Path | None = None) -> dict[str, Any]:
+    """Plain values. With no data named, the task's demo settings apply wherever the user has set nothing.
+
+    ``folder`` is that of a sweep's job.
+    """
     typed = {override.lstrip("+").partition("=")[0] for override in overrides}
     try:
         config: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
     except OmegaConfBaseException as error:
         raise _as_input_error(error) from None
-    demo = config.pop("demo", {})
+    demo, formerly = config.pop("demo", {}), config.pop("formerly", {})
+    if folder:
+        config["output_dir"] = str(folder)
     check_outer_keys(config)
     check_config(config)
     if isinstance(weights := config["task"].get("class_weights"), str) and weights.startswith("{"):
@@ -192,6 +200,8 @@ def resolve(composed: DictConfig, overrides: list[str]) -> dict[str, Any]:
         if "model.pretrained" in typed and config["model"].get("pretrained"):
             demo = {name: section for name, section in demo.items() if name not in ("model", "optim")}
         _apply_defaults(config, demo, typed)
+    if formerly and config["resume"] and _began_with(formerly, Path(str(config["output_dir"])).expanduser(), typed):
+        _apply_defaults(config, formerly, typed)
     if "task._target_" in typed:  # the class may have defaults of its own
         for name, default in _defaults(schema.TASK_SETTINGS[config["task"]["name"]]).get("task", {}).items():
             if f"task.{name}" not in typed and config["task"].get(name, MISSING) == default:
@@ -199,6 +209,16 @@ def resolve(composed: DictConfig, overrides: list[str]) -> dict[str, Any]:
     if "trainer.max_steps" in typed and "trainer.max_epochs" not in typed:
         config["trainer"]["max_epochs"] = -1
     return config
+
+
+def _began_with(formerly: dict[str, Any], folder: Path, typed: set[str]) -> bool:
+    """Whether the run in ``folder`` has the values that its recipe had in an earlier release."""
+    try:
+        saved = flatten(yaml.safe_load((folder / "config.yaml").read_bytes()))
+    except (OSError, YAMLError, AttributeError):  # resuming does not need this file
+        return False
+    typed = typed | {"trainer.max_epochs"} if "trainer.max_steps" in typed else typed
+    return all(saved.get(key) == value for key, value in flatten(formerly).items() if key not in typed)
 
 
 def _apply_defaults(config: dict[str, Any], defaults: dict[str, Any], typed: set[str], prefix: str = "") -> None:

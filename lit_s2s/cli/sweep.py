@@ -45,13 +45,15 @@ class Sweep:
                 raise _Abort(error) from None
         return self._claimed[folder]
 
-    def run(self, resolve: Callable[[], dict[str, Any]], overrides: list[str], root: Path, name: str) -> float | None:
+    def run(
+        self, resolve: Callable[[Path], dict[str, Any]], overrides: list[str], root: Path, name: str
+    ) -> float | None:
         """The job's monitored score, or None if it has failed."""
         self.folder = root
         folder = self.folder / str(name)
         settings = {key.lstrip("+"): value.strip("'") for key, _, value in (o.partition("=") for o in overrides)}
         try:
-            config = resolve() | {"output_dir": str(folder)}
+            config = resolve(folder)
         except InputError as error:
             log.error("Error: job %s: %s", name, error)
             self.jobs.append(Job(folder, settings, "failed", {}))
