@@ -19,7 +19,8 @@ MLM_BATCH, MLM_LENGTH = 8, 128
 CLM_BATCH, CLM_LENGTH = 16, 256
 NEZHA_BATCH, NEZHA_SOURCE, NEZHA_TARGET = 2, 448, 64
 LM_STEPS = 3  # in a round of UniLM or MLM
-PREDICT_BATCH, TITLES = 32, 64  # titles in a round
+PREDICT_BATCH = 32
+TITLES = 64  # in a round of generation
 
 
 def sentences(bench: Bench) -> list[Document]:

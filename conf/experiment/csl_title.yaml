@@ -23,7 +23,7 @@ trainer:
 
 decode:
   beams: 3
-  no_repeat_ngram: 2 # after one epoch, three titles in ten would repeat a word
+  no_repeat_ngram: 2 # without it, titles often repeat a word early in training
 
 # A run that began with these, in an earlier release, keeps them when it resumes.
 formerly:
