@@ -17,6 +17,7 @@ from lit_s2s import compat
 from lit_s2s.errors import InputError, log, suggest
 
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 PRECISIONS = {
     "32-true": torch.float32,
@@ -175,6 +176,14 @@ def has_fused_optimizer(device_type: str, precision: str) -> bool:
 def has_fused_attention_dropout(device_type: str) -> bool:
     """With dropout, torch's attention falls back to a slow path on a CPU, and can raise on Apple's GPU."""
     return device_type not in ("cpu", "mps")
+
+
+def onednn_beats_mkl(rows: int, has_avx512: bool) -> bool:
+    """For a float32 linear layer, which torch gives to MKL.
+
+    With AVX-512, MKL is the slower one on AMD processors. With AVX2 alone it is the faster, unless there are few rows.
+    """
+    return has_avx512 or rows <= 128
 
 
 def is_bound_by_launches(device_type: str) -> bool:

@@ -8,12 +8,16 @@ from lit_s2s.nn.kernels import add_dropout, dropout, linear
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this build of torch has no oneDNN")
-@pytest.mark.parametrize("has_onednn", [False, True])
-def test_a_large_linear_layer_equals_torchs(monkeypatch, has_onednn):
+@pytest.mark.parametrize(
+    ("has_onednn", "has_avx512", "rows", "uses_onednn"),
+    [(False, False, 5, False), (True, False, 5, True), (True, False, 200, False), (True, True, 200, True)],
+)
+def test_a_large_linear_layer_equals_torchs(monkeypatch, has_onednn, has_avx512, rows, uses_onednn):
     monkeypatch.setattr(hardware, "HAS_ONEDNN", has_onednn)
-    x, weight, bias = (torch.randn(shape, requires_grad=True) for shape in ((5, 1024), (600, 512), (600,)))
+    monkeypatch.setattr(hardware, "HAS_AVX512", has_avx512)
+    x, weight, bias = (torch.randn(shape, requires_grad=True) for shape in ((rows, 1024), (600, 512), (600,)))
     ours, theirs = (function(x[:, ::2], weight, bias) for function in (linear, F.linear))
-    assert ("OneDnn" in ours.grad_fn.name()) == has_onednn
+    assert ("OneDnn" in ours.grad_fn.name()) == uses_onednn
     assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
     assert_close(*(torch.autograd.grad(y, (x, weight, bias), theirs.detach()) for y in (ours, theirs)))
 

@@ -48,13 +48,13 @@ class Linear(nn.Linear):
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     is_plain = x.dim() == 2 and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    if is_plain and suits_onednn(weight) and len(x) and not torch.compiler.is_compiling():
-        return _OneDnnLinear.apply(x, weight, bias)
-    return F.linear(x, weight, bias)
+    if torch.compiler.is_compiling() or not (is_plain and suits_onednn(weight) and len(x)):
+        return F.linear(x, weight, bias)
+    product = _OneDnnLinear.apply if hardware.onednn_beats_mkl(len(x), hardware.HAS_AVX512) else F.linear
+    return product(x, weight, bias)
 
 
 def suits_onednn(weight: Tensor) -> bool:
-    """torch gives float32 products to MKL, which on AMD processors is the slower of its two libraries."""
     return weight.is_cpu and weight.dtype == torch.float32 and weight.numel() >= 1 << 18 and hardware.HAS_ONEDNN
 
 
