@@ -97,6 +97,13 @@ CASES = {
         [(ours, peer, aim) for ours, aim in (("ONNX int8", 0), ("int8", 1.2)) for peer in _ENGINES],
         ("resume",),
     ),
+    "in_place": Case(
+        "NER prediction",
+        "tokens/s",
+        {"int8": "ours.entities_int8", "the same in new tensors": "ours.entities_int8_in_new_tensors"},
+        [("int8", "the same in new tensors", 1)],
+        ("resume",),
+    ),
     "student": Case(
         "NER prediction",
         "tokens/s",
@@ -143,4 +150,4 @@ CASES = {
         [("20,000 records", "2,000 records", 10 / 11)],
     ),
 }
-ON_CPU_ALONE = ("int8", "student", "latency", "cold", "kernels", "linear", "scaling")
+ON_CPU_ALONE = ("int8", "in_place", "student", "latency", "cold", "kernels", "linear", "scaling")

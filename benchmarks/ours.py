@@ -138,6 +138,13 @@ def entities_int8(bench: Bench) -> None:
     _entities(bench, _predictor(bench, "resume", "int8"))
 
 
+def entities_int8_in_new_tensors(bench: Bench) -> None:
+    from lit_s2s.nn.prepacked import Int8Layer
+
+    del Int8Layer.after_attention
+    entities_int8(bench)
+
+
 def entities_student(bench: Bench) -> None:
     _entities(bench, _predictor(bench, "student", "int8"))
 

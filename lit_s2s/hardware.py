@@ -178,12 +178,12 @@ def has_fused_attention_dropout(device_type: str) -> bool:
     return device_type not in ("cpu", "mps")
 
 
-def onednn_beats_mkl(rows: int, has_avx512: bool) -> bool:
+def onednn_beats_mkl(rows: int) -> bool:
     """For a float32 linear layer, which torch gives to MKL.
 
     With AVX-512, MKL is the slower one on AMD processors. With AVX2 alone it is the faster, unless there are few rows.
     """
-    return has_avx512 or rows <= 128
+    return HAS_AVX512 or rows <= 128
 
 
 def is_bound_by_launches(device_type: str) -> bool:

@@ -51,6 +51,16 @@ def test_the_bf16_layer_equals_autocast(monkeypatch, has_onednn):
         assert_close(HalfLinear(weight, bias, torch.bfloat16)(x), F.linear(x, weight, bias))
 
 
+@pytest.mark.parametrize("has_avx512", [False, True])
+@pytest.mark.parametrize("rows", [0, 5, 200])
+def test_the_packed_float32_layer_equals_torchs(monkeypatch, has_avx512, rows):
+    monkeypatch.setattr(hardware, "HAS_AVX512", has_avx512)
+    x, weight, bias = torch.randn(rows, 64), torch.randn(48, 64), torch.randn(48)
+    layer = Float32Linear(weight, bias)
+    assert_close(layer(x), F.linear(x, weight, bias), atol=1e-4, rtol=1e-4)
+    assert (layer.unpacked is None) == has_avx512  # the second copy is kept only where it is used
+
+
 @pytest.mark.parametrize("has_onednn", [False, True])
 @pytest.mark.parametrize("name", ["crf", "unilm-nezha"])
 def test_packed_float32_weights_give_what_the_module_gives(monkeypatch, tmp_path, name, has_onednn):

@@ -48,10 +48,10 @@ class Linear(nn.Linear):
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     is_plain = x.dim() == 2 and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    if torch.compiler.is_compiling() or not (is_plain and suits_onednn(weight) and len(x)):
-        return F.linear(x, weight, bias)
-    product = _OneDnnLinear.apply if hardware.onednn_beats_mkl(len(x), hardware.HAS_AVX512) else F.linear
-    return product(x, weight, bias)
+    can_use_onednn = is_plain and suits_onednn(weight) and not torch.compiler.is_compiling()
+    if can_use_onednn and len(x) and hardware.onednn_beats_mkl(len(x)):
+        return _OneDnnLinear.apply(x, weight, bias)
+    return F.linear(x, weight, bias)
 
 
 def suits_onednn(weight: Tensor) -> bool:

@@ -75,9 +75,12 @@ class Float32Linear(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor) -> None:
         super().__init__()
         self.packed, self.bias = compat.onednn_prepack(weight.detach()), bias.detach()
+        self.unpacked = None if hardware.HAS_AVX512 else weight.detach()  # for MKL
 
     def forward(self, x: Tensor) -> Tensor:
-        return compat.onednn_linear(x, self.packed, self.bias)
+        if self.unpacked is None or hardware.onednn_beats_mkl(len(x)):
+            return compat.onednn_linear(x, self.packed, self.bias)
+        return F.linear(x, self.unpacked, self.bias)
 
 
 def prepack_float32(network: Network) -> None:
