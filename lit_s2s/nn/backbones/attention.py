@@ -32,13 +32,15 @@ class DenseAttention:
                 )
         self.relative = relative_positions(keys - keys[:, None], config)
         self.bias: Tensor | None = None
+        # NEZHA's value term needs the attention weights, which the fused kernel does not return. In an ONNX export
+        # that kernel becomes more operators than the plain products do, and is slower.
+        self.can_fuse = self.relative is None and not torch.compiler.is_exporting()
 
     def __call__(self, layer: int, qkv: Tensor) -> Tensor:
         query, key, value = (x.transpose(1, 2) for x in qkv.unflatten(0, self.shape).unbind(2))  # [B, heads, L, size]
         if self.bias is None and self.attention_mask is not None:
             self.bias = as_bias(self.attention_mask, qkv.dtype)
-        # NEZHA's value term needs the attention weights, which the fused kernel does not return.
-        if self.relative is None and (not self.rate or hardware.has_fused_attention_dropout(qkv.device.type)):
+        if self.can_fuse and (not self.rate or hardware.has_fused_attention_dropout(qkv.device.type)):
             context = F.scaled_dot_product_attention(query, key, value, self.bias, self.rate)
         else:
             query = query * query.shape[-1] ** -0.5
