@@ -13,6 +13,7 @@ class Case(NamedTuple):
     contenders: dict[str, str]  # name -> module.function
     targets: list[tuple[str, str, float]]  # ours, theirs, and the ratio below which ours is profiled
     recipes: tuple[str, ...] = ()  # the runs of scores.py whose models it needs
+    measures_memory: bool = True  # a worker knows its own peak, and not that of a command that it starts
 
 
 def _against_transformers(title: str, function: str) -> Case:
@@ -128,6 +129,7 @@ CASES = {
         {"ONNX int8": "ours.cold_start_onnx", "the model in torch": "ours.cold_start_torch"},
         [("ONNX int8", "the model in torch", 0)],
         ("resume",),
+        measures_memory=False,
     ),
     "kernels": Case(
         "Training one layer",

@@ -54,7 +54,8 @@ def table(results: dict[str, Any]) -> str:
         ratios = [a / b for a, b in zip(ours["rates"], theirs["rates"], strict=True)]
         ratio = f"{ours['rate'] / theirs['rate']:.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
         cells = case.title, peer, f"{_rate(ours, case.unit)} {case.unit}", _rate(theirs, case.unit), ratio
-        lines.append(f"| {' | '.join(cells)} | {ours['gib']:.2f} / {theirs['gib']:.2f} |")
+        peaks = f"{ours['gib']:.2f} / {theirs['gib']:.2f}" if case.measures_memory else ""
+        lines.append(f"| {' | '.join(cells)} | {peaks} |")
     if ner := results.get("ner"):
         share = ner["lit_s2s"]["rate"] / ner[LIMIT]["rate"]
         lines.append(f"\nNER training reaches {share:.0%} of the {_rate(ner[LIMIT])} tokens/s of its {LIMIT}.")
