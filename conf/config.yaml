@@ -39,7 +39,7 @@ hydra:
         trainer.max_epochs=3         or trainer.max_steps=N; any argument of Lightning's Trainer works
         data.batch_size=32           records in one optimizer step, over all devices
         optim.lr=5e-5                the peak learning rate
-        experiment=thorough          a better score, in about four times the time
+        experiment=thorough          a better score, in three to four times the time
         checkpoint.patience=N        early stopping, after this many validations with no gain
         trainer.devices=N            by default, all GPUs
         trainer.accumulate_grad_batches=N   splits each step to save memory, with the same result

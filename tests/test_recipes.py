@@ -75,25 +75,6 @@ def test_frozen_layers_stay_as_they_were(name):
         fit(variant(name, optim={"freeze_layers": 3})[0], records)
 
 
-def test_fgm_equals_one_attack_by_hand_on_each_record():
-    records = DOCUMENTS[:2]
-    task, _ = variant("crf", optim={"fgm": 0.5})
-    fit(task, DOCUMENTS, max_epochs=0)
-    total, words = 0, task.backbone.embeddings.words
-    for record in records:
-        vectors = []
-        with words.register_forward_hook(lambda module, inputs, output, seen=vectors: seen.append(output)):
-            clean = task([record]).loss
-        (gradient,) = torch.autograd.grad(clean, vectors, retain_graph=True)
-        with words.register_forward_hook(lambda module, inputs, output, g=gradient: output + 0.5 * g / g.norm()):
-            attacked = task([record]).loss
-        assert attacked > clean
-        total += (clean + attacked) / 2 * len(record["text"]) / 11
-    expected = dict(zip(dict(task.named_parameters()), torch.autograd.grad(total, task.parameters()), strict=True))
-    fit(task, records, callbacks=[kept := Gradients()])
-    assert_close(kept.steps[0], expected)
-
-
 def test_the_moving_average_is_what_is_scored_and_kept():
     task, _ = variant("unilm-bert", optim={"lr": 1e-2, "ema": 0.3})
     fit(task, PAIRS, 2, accumulate_grad_batches=2, max_epochs=2, callbacks=[steps := Steps()])

@@ -1,5 +1,5 @@
 # @package _global_
-# For any task and data set: a better score, in about four times the time of the defaults.
+# For any task and data set: a better score, in three to four times the time of the defaults.
 data:
   batch_size: 16
 

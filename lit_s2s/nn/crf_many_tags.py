@@ -8,6 +8,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from lit_s2s.nn.autocast import no_autocast
+
 MANY_TAGS = 64  # above this; for fewer, kernel launches cost more than the work, and sums stay in log space
 
 
@@ -39,7 +41,7 @@ def transition_counts(so_far: Tensor, transitions: Tensor, marginals: Tensor) ->
     weights = _exp(transitions - transitions.amax())
     before = _exp(so_far - so_far.amax(2, keepdim=True))[:, :-1].flatten(0, 1)
     after = marginals[:, 1:].flatten(0, 1) / _product(before, weights)
-    with torch.autocast(before.device.type, enabled=False):
+    with no_autocast(before.device):
         return (weights * (before.T @ after)).to(transitions.dtype)
 
 
@@ -49,5 +51,5 @@ def _exp(x: Tensor) -> Tensor:
 
 def _product(first: Tensor, second: Tensor) -> Tensor:
     """Never zero, so that its logarithm and its reciprocal are finite."""
-    with torch.autocast(first.device.type, enabled=False):
+    with no_autocast(first.device):
         return (first @ second).clamp(min=torch.finfo(first.dtype).tiny ** 0.8)

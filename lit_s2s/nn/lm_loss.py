@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.utils.checkpoint import checkpoint
 
+from lit_s2s.nn.autocast import is_fp16_autocast
 from lit_s2s.nn.divergence import softmax_divergence
 from lit_s2s.nn.kernels import linear
 
@@ -28,11 +29,9 @@ class OutputLayer(NamedTuple):
         chunks, losses_of = self._in_chunks(labels, smoothing)
         if len(chunks) == 1 or not torch.is_grad_enabled():
             return self.token_losses(features, labels, smoothing).sum()
-        device_type = features.device.type
-        if not (torch.is_autocast_enabled(device_type) and torch.get_autocast_dtype(device_type) == torch.float16):
+        if not is_fp16_autocast(features.device):
             return _ChunkedLoss.apply(features, self.weight, self.bias, chunks, losses_of)
 
-        # In fp16 a gradient stays in range only under the loss scale, which the forward pass does not know.
         def chunk_loss(rows: slice, part: Tensor) -> Tensor:
             return losses_of(linear(part, self.weight, self.bias), rows).sum()
 

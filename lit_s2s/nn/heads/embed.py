@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from lit_s2s.errors import InputError
 from lit_s2s.nn import contrastive
+from lit_s2s.nn.autocast import no_autocast
 from lit_s2s.nn.network import Backbone, Batch, Head
 from lit_s2s.nn.packing import Movable, Ragged
 from lit_s2s.processing.base import Example
@@ -61,7 +62,7 @@ class VectorHead(nn.Module, Head):
 
     def exact_pair_loss(self, vectors: Tensor, text_ids: Tensor, labels: Tensor) -> Tensor:
         """Cosines are multiplied by 20 or more, which half precision is too coarse for."""
-        with torch.autocast(vectors.device.type if not vectors.is_meta else "cpu", enabled=False):
+        with no_autocast(vectors.device):
             return self.pair_loss(vectors.unflatten(0, (-1, 2)), text_ids.view(-1, 2), labels)
 
     def decode(self, scores: Any, batch: Batch) -> list[Any]:
