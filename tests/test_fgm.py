@@ -85,3 +85,15 @@ def test_a_parameter_outside_the_network_gets_the_gradient_of_both_passes():
     assert plain != 0
     ours = gradients_of(task, Fgm(task.build_objective(), 0.0), CLASSIFIED)["temperature"]
     assert_close(ours, plain, atol=0, rtol=1e-5)
+
+
+def test_a_sparse_gradient_stays_sparse():
+    task, table = fit(*variant("classify"), max_epochs=0), torch.nn.Embedding(3, 1, sparse=True)
+    objective = lit_s2s.Objective()
+    objective.forward = lambda network, batch: network.head.loss(network(batch) * table(torch.tensor([1])), batch)
+    gradients_of(task, objective, CLASSIFIED)
+    plain, table.weight.grad = table.weight.grad, None
+    gradients_of(task, Fgm(objective, 0.0), CLASSIFIED)
+    assert table.weight.grad.is_sparse
+    assert plain.to_dense().any()
+    assert_close(table.weight.grad.to_dense(), plain.to_dense(), atol=0, rtol=1e-5)

@@ -6,9 +6,11 @@ depends on which records share a device.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from lit_s2s.nn.autocast import is_fp16_autocast, no_autocast
 from lit_s2s.nn.network import Batch, Network
@@ -30,25 +32,40 @@ class Fgm(WrappingObjective):
 
         table = network.backbone.word_embeddings
         zeros = [table.new_zeros(len(packed.ids), table.shape[1], requires_grad=True) for packed in batch.inputs]
-        clean, gradients = _backward_once(loss_with(zeros), zeros)
+        clean = loss_with(zeros)
+        gradients: Sequence[Tensor]
+        if is_fp16_autocast(clean.device):  # parameters' gradients need the loss scale, which only the step's pass has
+            gradients = torch.autograd.grad(clean, zeros, retain_graph=True)
+        else:
+            clean, gradients = _backward_once(clean, zeros)
         mean = (clean + loss_with([self.norm * _normalized(*x) for x in zip(gradients, batch.inputs, strict=True)])) / 2
         return clean.detach() + (mean - mean.detach())  # the mean's gradient, with the clean loss as the logged value
 
 
 def _backward_once(loss: Tensor, inputs: list[Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
-    """A loss with the same value and the same gradient for each parameter, and the gradients of ``inputs``.
+    """``loss`` with its parameters' gradients computed in advance, and the gradients of ``inputs``.
 
-    The new loss is linear in the parameters. So the step's own backward pass, which is the one that DDP sees, need not
-    go through the network again, and the activations are freed.
+    The step's own backward pass, which is the one that DDP sees, then need not go through the network again, and the
+    activations are freed.
     """
-    if is_fp16_autocast(loss.device):  # the parameters' gradients need the loss scale, which only the step's pass has
-        return loss, torch.autograd.grad(loss, inputs, retain_graph=True)
     parameters = [leaf for leaf in _leaves(loss) if not any(leaf is x for x in inputs)]
-    with no_autocast(loss.device):
+    with no_autocast(loss.device):  # the graph is retained because a user's objective may use part of it in both passes
         gradients = torch.autograd.grad(loss, [*inputs, *parameters], retain_graph=True, materialize_grads=True)
-        terms = [p.flatten() @ g.flatten() for p, g in zip(parameters, gradients[len(inputs) :], strict=True)]
-        surrogate = torch.stack(terms).sum()
-    return loss.detach() + (surrogate - surrogate.detach()), gradients[: len(inputs)]
+    return _WithGradients.apply(loss.detach(), gradients[len(inputs) :], *parameters), gradients[: len(inputs)]
+
+
+class _WithGradients(torch.autograd.Function):
+    """A value whose gradient for each parameter is given."""
+
+    @staticmethod
+    def forward(ctx: Any, value: Tensor, gradients: Sequence[Tensor], *parameters: Tensor) -> Tensor:
+        ctx.save_for_backward(*gradients)
+        return value.clone()
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
+        return None, None, *(gradient * grad_output for gradient in ctx.saved_tensors)
 
 
 def _leaves(loss: Tensor) -> list[Tensor]:
