@@ -79,6 +79,9 @@ def nezha(bench: Bench) -> None:
     _train(bench, i.long_pairs(bench), *settings, *lengths, precision="32-true")
 
 
+_NO_PENALTIES = {"no_repeat_ngram": 0, "copy_bias": 0.0, "length_penalty": 1.0}  # as the peers decode
+
+
 def _predictor(bench: Bench, recipe: str, precision: str) -> Any:
     return Predictor(bench.output / recipe, device="auto", precision=precision)
 
@@ -87,7 +90,7 @@ def _titles(bench: Bench, precision: str, beams: int) -> None:
     model, sources = _predictor(bench, "csl_title", precision), i.sources_of_titles(bench)
 
     def step(batch: list[str]) -> int:
-        return len(model.predict(batch, beams=beams, no_repeat_ngram=0, max_length=i.TITLE_LENGTH))
+        return len(model.predict(batch, beams=beams, max_length=i.TITLE_LENGTH, **_NO_PENALTIES))
 
     bench.repeat(step, sources[:2], lambda number: [sources])
 

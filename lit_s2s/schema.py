@@ -125,6 +125,7 @@ class DecodeSettings(Settings):
     length_penalty: float = setting(1.0, -50, 50, help="results rank by log-probability / length ** this")
     repetition_penalty: float = setting(1.0, 0.001, help="above 1, tokens already generated are less likely")
     no_repeat_ngram: int = setting(0, 0, help="never generate the same n-gram of this size twice")
+    copy_bias: float = setting(0.0, 0, 50, help="prefer the source's tokens and phrases; 1 suits titles")
     temperature: float | None = setting(None, 0.001, help="sample, at this temperature")
     top_k: int | None = setting(None, 1, help="sample among this many likeliest tokens")
     top_p: float | None = setting(None, 0.001, 1, help="sample among the likeliest tokens with this total probability")

@@ -1,5 +1,5 @@
 from collections import Counter
-from itertools import product
+from itertools import pairwise, product
 
 import pytest
 import torch
@@ -39,7 +39,8 @@ class Model:
         decoder = UniLMDecoder(self.encoder, self.head, packed, banned, max_length)
         decoder = DraftingDecoder(decoder, sources[0]) if drafts else decoder
         seeds = seeds or [sum(source) for source in sources]
-        return search(decoder, DecodeSettings(**settings), end=END, max_length=max_length, seeds=seeds)
+        settings = DecodeSettings(**settings)
+        return search(decoder, settings, end=END, max_length=max_length, seeds=seeds, source_ids=sources)
 
     @torch.no_grad()
     def next(self, source, target):
@@ -48,10 +49,16 @@ class Model:
         hidden = self.encoder.encode(pack([Tokens(ids, [len(ids) - 1], len(source))]))
         return self.head(hidden)[0].log_softmax(0).tolist()
 
-    def plain_beam_search(self, source, width, max_length=10, penalty=1.0):
+    def plain_beam_search(self, source, width, max_length=10, penalty=1.0, copy_bias=0.0):
+        def scores(ids):
+            tokens, bigrams = [*source, END], set(pairwise([*source, END]))
+            for token, score in enumerate(self.next(source, ids)):
+                goes_on = (ids[-1], token) in bigrams if ids else token in tokens
+                yield token, score - copy_bias * ((token not in tokens) + (not goes_on))
+
         open_beams, finished = [(0.0, [])], []
         for length in range(1, max_length + 1):
-            options = [(s + p, [*ids, t]) for s, ids in open_beams for t, p in enumerate(self.next(source, ids))]
+            options = [(s + p, [*ids, t]) for s, ids in open_beams for t, p in scores(ids)]
             options.sort(reverse=True)
             ended = [(s / length**penalty, ids) for s, ids in options[:width] if ids[-1] == END or length == max_length]
             finished = sorted(finished + ended, reverse=True)[:width]
@@ -69,6 +76,18 @@ def test_cached_batch_equals_uncached_one_by_one(positions, beams, penalty):
     assert len({len(h.ids) for hypotheses in results for h in hypotheses}) > 1
     for source, hypotheses in zip(SOURCES, results, strict=True):
         expected = model.plain_beam_search(source, beams, penalty=penalty)
+        assert [h.ids for h in hypotheses] == [ids for _, ids in expected]
+        assert [h.score for h in hypotheses] == pytest.approx([score for score, _ in expected], abs=1e-4)
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+def test_a_copy_bias_in_a_batch_equals_one_by_hand(beams):
+    model = Model()
+    results = model.cached(SOURCES, beams=beams, results=beams, copy_bias=0.4)
+    assert [x[0].ids for x in results] != [x[0].ids for x in model.cached(SOURCES, beams=beams)]
+    assert len({len(hypotheses[0].ids) for hypotheses in results}) > 1
+    for source, hypotheses in zip(SOURCES, results, strict=True):
+        expected = model.plain_beam_search(source, beams, copy_bias=0.4)
         assert [h.ids for h in hypotheses] == [ids for _, ids in expected]
         assert [h.score for h in hypotheses] == pytest.approx([score for score, _ in expected], abs=1e-4)
 

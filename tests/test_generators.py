@@ -214,6 +214,19 @@ def test_a_sentinel_stays_out_of_summaries_and_in_infilling(tmp_path):
     assert infiller.predict("你<extra_id_0>了", max_length=2, no_repeat_ngram=1)[0]["prediction"] == "你好了"
 
 
+@pytest.mark.parametrize("options", [{}, {"beams": 2}, {"top_k": 3}])
+@pytest.mark.parametrize("name", ["unilm-bert", "seq2seq-t5", "seq2seq-bart", "seq2seq-gpt2"])
+def test_under_a_strong_copy_bias_each_family_writes_a_part_of_its_source(name, options):
+    task, sources = fit(*variant(name), max_epochs=0), ["张三在北京", "你好"]
+
+    def copies(**bias):
+        found = task.predict(sources, min_length=1, **options, **bias)
+        return [bool(x["prediction"]) and x["prediction"].replace(" ", "") in x["source"] for x in found]
+
+    assert not all(copies())
+    assert all(copies(copy_bias=50))
+
+
 @pytest.mark.parametrize("name", ["seq2seq-t5", "seq2seq-bart", "seq2seq-gpt2"])
 def test_each_family_learns_its_targets(name):
     wider = {"seq2seq-bart": {"init_std": 0.1}, "seq2seq-gpt2": {"initializer_range": 0.1}}.get(name, {})
@@ -255,3 +268,11 @@ def test_each_step_reads_one_new_token(tmp_path, name):
     )
     task.predict(["今天下雨", "好"], beams=2, min_length=4, max_length=4)
     assert widths[1:] == [1, 1, 1]
+
+
+def test_an_export_to_transformers_names_the_settings_that_it_drops(cli, tmp_path):
+    fit(*variant("seq2seq-t5", decode={"copy_bias": 1.0, "template": "__"}), max_epochs=0).save(tmp_path / "model")
+    done = cli("export", str(tmp_path / "model"), "--to", "transformers", "--output", str(tmp_path / "out"))
+    assert done.status == 0, done.err
+    assert "decode.copy_bias" in done.err
+    assert "decode.template" in done.err

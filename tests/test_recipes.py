@@ -107,13 +107,18 @@ def test_a_run_resumes_with_its_command_after_its_recipe_has_changed(cli, tmp_pa
         done = cli(*command[:2], f"output_dir={folder}", *overrides, *command[2:])
         assert done.status == 0, done.err
         config = OmegaConf.load(f"{folder}{job}/config.yaml")
-        return config.data.batch_size, config.trainer.max_epochs
+        return config.data.batch_size, config.trainer.max_epochs, config.decode.copy_bias
 
-    settings_after("released", "data.batch_size=4", "trainer.max_epochs=1")  # the recipe of release 14a23ff
-    assert settings_after("released") == (4, 1)
-    assert settings_after("released", "trainer.max_epochs=2") == (4, 2)
+    # The recipe of release 14a23ff, which had no copy_bias.
+    decode = ["decode.length_penalty=1.0", "decode.copy_bias=0.0"]
+    settings_after("released", "data.batch_size=4", "trainer.max_epochs=1", *decode)
+    saved = OmegaConf.load(file := f"released{job}/config.yaml")
+    del saved.decode.copy_bias
+    OmegaConf.save(saved, file)
+    assert settings_after("released") == (4, 1, 0)
+    assert settings_after("released", "trainer.max_epochs=2") == (4, 2, 0)
     settings_after("new", "trainer.max_epochs=1")
-    assert settings_after("new") == (8, 3)
+    assert settings_after("new") == (8, 3, 1)
 
 
 def test_compiled_layers_give_the_same_gradients_from_one_graph_for_all_shapes():

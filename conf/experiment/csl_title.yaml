@@ -23,6 +23,8 @@ trainer:
 
 decode:
   beams: 3
+  copy_bias: 1.0
+  length_penalty: 1.5
   no_repeat_ngram: 2 # without it, titles often repeat a word early in training
 
 # A run that began with these, in an earlier release, keeps them when it resumes.
@@ -31,3 +33,6 @@ formerly:
     batch_size: 4
   trainer:
     max_epochs: 1
+  decode:
+    copy_bias: 0.0
+    length_penalty: 1.0

@@ -79,6 +79,7 @@ def generate(head: LanguageHead, processor: Any, batch: Batch) -> list[list[list
         seeds=[_seed(settings.seed, prompt) for prompt in prompts],
         processors=batch.logits_processors,
         constraints=constraints,
+        source_ids=[prompt.ids[: prompt.source_length] for prompt in prompts],
     )
     return [[hypothesis.ids for hypothesis in hypotheses] or [[]] for hypotheses in found]
 

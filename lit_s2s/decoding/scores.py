@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from lit_s2s.processing.constraints import Constraint
@@ -20,12 +21,18 @@ def next_scores(
     settings: DecodeSettings,
     processors: Sequence[LogitsProcessor] = (),
     constraints: Sequence[Constraint] = (),
+    source_ids: Tensor | None = None,
 ) -> Tensor:
-    """Log-probabilities of the next token, with penalties applied; ``history`` is what each beam has generated."""
+    """Log-probabilities of the next token, with penalties applied; ``history`` is what each beam has generated.
+
+    ``source_ids`` is for ``copy_bias``: ``[sources, tokens]``, each row closed and padded with ``end``.
+    """
     scores = logits.log_softmax(-1)
     steps, n = history.shape[-1], settings.no_repeat_ngram
     if settings.repetition_penalty != 1:
         scores.scatter_(-1, history, scores.gather(-1, history) * settings.repetition_penalty)
+    if source_ids is not None:
+        scores -= settings.copy_bias * _novelty(source_ids, history, scores)
     if 0 < n <= steps:
         grams = history.unfold(-1, n, 1)  # [sources, beams, grams, n]
         repeats = (grams[..., :-1] == history[..., None, steps - n + 1 :]).all(-1)
@@ -40,6 +47,15 @@ def next_scores(
     stuck = scores.amax(-1) == -torch.inf  # when the rules leave nothing else, the text ends
     scores[..., end] = torch.where(stuck, ending, scores[..., end])
     return scores
+
+
+def _novelty(source_ids: Tensor, history: Tensor, scores: Tensor) -> Tensor:
+    """For each token: 0 if the source has it right after the beam's last one, 1 if elsewhere, and 2 if nowhere."""
+    ids = source_ids[:, None].expand(-1, history.shape[1], -1)
+    if not history.shape[-1]:  # an output may begin anywhere in the source
+        return torch.full_like(scores, 2).scatter_(-1, ids, 0)
+    follows = F.pad(ids[..., :-1] == history[..., -1:], (1, 0))
+    return torch.full_like(scores, 2).scatter_reduce_(-1, ids, (~follows).to(scores.dtype), "amin")
 
 
 def _constrained(scores: Tensor, logits: Tensor, history: Tensor, constraints: Sequence[Constraint]) -> Tensor:

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from lit_s2s.decoding.scores import LogitsProcessor, next_scores, sample
 from lit_s2s.processing.constraints import Constraint
@@ -42,8 +43,12 @@ def search(
     seeds: Sequence[int],
     processors: Sequence[LogitsProcessor] = (),
     constraints: Sequence[Constraint] = (),
+    source_ids: Sequence[Sequence[int]] = (),
 ) -> list[list[Hypothesis]]:
-    """Each source's results, best first. Each source has a seed and, if there are any, a constraint."""
+    """Each source's results, best first.
+
+    Each source has a seed and, if there are any, a constraint. ``copy_bias`` needs its token ids too.
+    """
     width = settings.results if settings.samples else settings.beams
     logits = decoder.start(width)
     device = logits.device
@@ -54,10 +59,11 @@ def search(
     if settings.beams > 1:
         totals[:, 1:] = -torch.inf  # all beams start identical, so only the first is expanded
     draws = torch.stack([_uniform(seed, max_length if settings.samples else 0, width) for seed in seeds]).to(device)
+    copyable = _padded(source_ids, end).to(device) if settings.copy_bias else None
 
     for length in range(1, max_length + 1):
         own_constraints = [constraints[source] for source in sources if constraints]
-        scores = next_scores(logits, history, end, settings, processors, own_constraints)
+        scores = next_scores(logits, history, end, settings, processors, own_constraints, copyable)
         if settings.beams > 1:
             # At most one candidate of each beam ends, so twice the width always leaves enough open beams.
             totals, best = (totals[..., None] + scores).flatten(1).topk(2 * width)
@@ -89,6 +95,7 @@ def search(
             break
         if len(rows) < len(sources):
             sources, history, totals, draws = [sources[row] for row in rows], history[rows], totals[rows], draws[rows]
+            copyable = None if copyable is None else copyable[rows]
             decoder.select_sources(torch.tensor(rows))
         logits = decoder.step(history[..., -1])
     return [hypotheses[: settings.results] for hypotheses in finished]
@@ -96,6 +103,10 @@ def search(
 
 def _uniform(seed: int, *shape: int) -> Tensor:
     return torch.rand(shape, generator=torch.Generator().manual_seed(seed))
+
+
+def _padded(source_ids: Sequence[Sequence[int]], end: int) -> Tensor:
+    return pad_sequence([torch.tensor([*ids, end]) for ids in source_ids], batch_first=True, padding_value=end)
 
 
 def _select(history: Tensor, beams: Tensor) -> Tensor:

@@ -36,6 +36,8 @@ def _save_generator(task: Any, folder: Path) -> None:
     (decode, max_length, generated_ids), opening = task.processor.generation(), decoder_prefix(task.processor.spec)
     for name in decode.constraints:
         log.warning("transformers has nothing like decode.%s, so the export generates freely.", name)
+    if decode.copy_bias:
+        log.warning("transformers has no decode.copy_bias, so the export generates without it.")
     allowed = {*generated_ids, *opening[1:]}
     settings: dict[str, Any] = {
         **special_ids(tokenizer, backbone.architecture, *opening[:1]),
