@@ -53,7 +53,7 @@ class Model:
         def scores(ids):
             tokens, bigrams = [*source, END], set(pairwise([*source, END]))
             for token, score in enumerate(self.next(source, ids)):
-                goes_on = (ids[-1], token) in bigrams if ids else token in tokens
+                goes_on = (ids[-1], token) in bigrams if ids else token in source and token != END
                 yield token, score - copy_bias * ((token not in tokens) + (not goes_on))
 
         open_beams, finished = [(0.0, [])], []
@@ -90,6 +90,14 @@ def test_a_copy_bias_in_a_batch_equals_one_by_hand(beams):
         expected = model.plain_beam_search(source, beams, copy_bias=0.4)
         assert [h.ids for h in hypotheses] == [ids for _, ids in expected]
         assert [h.score for h in hypotheses] == pytest.approx([score for score, _ in expected], abs=1e-4)
+
+
+def test_a_copy_bias_does_not_favour_an_empty_output():
+    model = Model()
+    with torch.no_grad():
+        model.head.bias[END] += 10
+    assert not any(best.ids for (best,) in model.cached(SOURCES))
+    assert all(best.ids for (best,) in model.cached(SOURCES, copy_bias=50))
 
 
 @pytest.mark.parametrize("positions", ["absolute", "relative", "rotary"])

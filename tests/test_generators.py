@@ -220,7 +220,7 @@ def test_under_a_strong_copy_bias_each_family_writes_a_part_of_its_source(name, 
     task, sources = fit(*variant(name), max_epochs=0), ["张三在北京", "你好"]
 
     def copies(**bias):
-        found = task.predict(sources, min_length=1, **options, **bias)
+        found = task.predict(sources, **options, **bias)
         return [bool(x["prediction"]) and x["prediction"].replace(" ", "") in x["source"] for x in found]
 
     assert not all(copies())

@@ -32,7 +32,7 @@ def next_scores(
     if settings.repetition_penalty != 1:
         scores.scatter_(-1, history, scores.gather(-1, history) * settings.repetition_penalty)
     if source_ids is not None:
-        scores -= settings.copy_bias * _novelty(source_ids, history, scores)
+        scores -= settings.copy_bias * _novelty(source_ids, history, end, scores.shape[-1])
     if 0 < n <= steps:
         grams = history.unfold(-1, n, 1)  # [sources, beams, grams, n]
         repeats = (grams[..., :-1] == history[..., None, steps - n + 1 :]).all(-1)
@@ -49,13 +49,15 @@ def next_scores(
     return scores
 
 
-def _novelty(source_ids: Tensor, history: Tensor, scores: Tensor) -> Tensor:
-    """For each token: 0 if the source has it right after the beam's last one, 1 if elsewhere, and 2 if nowhere."""
+def _novelty(source_ids: Tensor, history: Tensor, end: int, vocab_size: int) -> Tensor:
+    """For each token: 0 if the source has it right after the beam's last one, 1 if elsewhere, and 2 if nowhere.
+
+    An output may begin at any token of the source, but not at its end.
+    """
     ids = source_ids[:, None].expand(-1, history.shape[1], -1)
-    if not history.shape[-1]:  # an output may begin anywhere in the source
-        return torch.full_like(scores, 2).scatter_(-1, ids, 0)
-    follows = F.pad(ids[..., :-1] == history[..., -1:], (1, 0))
-    return torch.full_like(scores, 2).scatter_reduce_(-1, ids, (~follows).to(scores.dtype), "amin")
+    follows = F.pad(ids[..., :-1] == history[..., -1:], (1, 0)) if history.shape[-1] else ids != end
+    nowhere = torch.full((*history.shape[:2], vocab_size), 2.0, device=ids.device)
+    return nowhere.scatter_reduce_(-1, ids, (~follows).float(), "amin")
 
 
 def _constrained(scores: Tensor, logits: Tensor, history: Tensor, constraints: Sequence[Constraint]) -> Tensor:
