@@ -109,7 +109,7 @@ def beams_int8(bench: Bench) -> None:
 
 def _one_title(bench: Bench) -> None:
     model, sources = _predictor(bench, "csl_title", "32-true"), [record.source for record in i.abstracts(bench)[:6]]
-    bench.repeat(lambda source: len(model.predict(source, beams=1)), sources[0], lambda number: sources)
+    bench.repeat(lambda source: len(model.predict(source, beams=1, **_NO_PENALTIES)), sources[0], lambda _: sources)
 
 
 def drafted_title(bench: Bench) -> None:
