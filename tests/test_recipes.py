@@ -119,6 +119,8 @@ def test_a_run_resumes_with_its_command_after_its_recipe_has_changed(cli, tmp_pa
     assert settings_after("released", "trainer.max_epochs=2") == (4, 2, 0)
     settings_after("new", "trainer.max_epochs=1")
     assert settings_after("new") == (8, 3, 1)
+    OmegaConf.save({}, f"new{job}/config.yaml")
+    assert settings_after("new") == (8, 3, 1)
 
 
 def test_compiled_layers_give_the_same_gradients_from_one_graph_for_all_shapes():

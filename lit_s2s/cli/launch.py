@@ -218,8 +218,8 @@ def _began_with(formerly: dict[str, Any], folder: Path, typed: set[str]) -> bool
     except (OSError, YAMLError, AttributeError):  # resuming does not need this file
         return False
     typed = typed | {"trainer.max_epochs"} if "trainer.max_steps" in typed else typed
-    # The file lacks a setting that is newer than the run.
-    return all(saved.get(key, value) == value for key, value in flatten(formerly).items() if key not in typed)
+    defaults = flatten(_defaults(*schema.GROUPS.values(), schema.DecodeSettings))  # for settings newer than the run
+    return all((defaults | saved).get(key) == value for key, value in flatten(formerly).items() if key not in typed)
 
 
 def _apply_defaults(config: dict[str, Any], defaults: dict[str, Any], typed: set[str], prefix: str = "") -> None:
