@@ -54,8 +54,8 @@ class TorchEngine:
             saved.load_into(task)
             processor, network, predict_step = task.processor, task.network, task.predict_step
         with loading_weights():
-            network.parts.to(device, hardware.weight_dtype(precision))
-            prepack(network, precision)
+            network.parts.to(device, hardware.weight_dtype(precision)).eval()
+            prepack(network, processor, precision)
             if precision == "32-true" and module is None:  # a user's own class may need the weights or their gradients
                 prepack_float32(network)
         network.parts.eval()

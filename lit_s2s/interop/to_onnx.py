@@ -1,5 +1,6 @@
 """``model.onnx``: an encoder with its head and, for a CRF, its decoding. Batch size and length are free."""
 
+import copy
 import importlib.metadata
 import importlib.util
 import json
@@ -18,7 +19,8 @@ from lit_s2s.errors import InputError, log
 from lit_s2s.interop.to_transformers import export_head, vector_head
 from lit_s2s.interop.tokenizer_files import write_tokenizer
 from lit_s2s.nn.crf import IGNORE
-from lit_s2s.nn.network import ExportHead
+from lit_s2s.nn.network import Backbone, ExportHead
+from lit_s2s.nn.outliers import OutlierSplit, replace_linear_layers, sample_inputs
 from lit_s2s.processing.spec import ModelSpec
 from lit_s2s.schema import EmbedSettings
 from lit_s2s.storage.atomic import filling
@@ -28,6 +30,7 @@ from lit_s2s.tasks.saving import subclass_name
 
 _OPSET, _INT8_OPSET = 18, 20  # the later one has GELU as one operator, and fewer runtimes read it
 _ONE_FILE_BYTES = 1_800_000_000  # a protobuf ends at 2 GiB
+_HEAD_SCOPE = re.compile(r"^\['', '(vector_)?head\b")  # torch notes in each node the modules that it came from
 _RUNTIME_PACKAGES = ("chardet", "filelock", "jinja2", "numpy", "onnxruntime", "tokenizers", "tqdm", "xopen")
 
 # The chain has one more state, the edge of the sequence, which it starts in. Untagged positions change nothing.
@@ -68,9 +71,9 @@ viterbi (float[batch, length, count] logits, int64[batch, length] input_ids, int
 
 
 class _Padded(nn.Module):
-    def __init__(self, task: TaskModule, head: ExportHead | None) -> None:
+    def __init__(self, task: TaskModule, backbone: Backbone, head: ExportHead | None) -> None:
         super().__init__()
-        self.encoder = task.backbone.base_model()
+        self.encoder = backbone.base_model()
         self.head, self.pools = head and head.layers, head and head.kind == "SequenceClassification"
         self.vector_head = vector_head(task)
 
@@ -96,7 +99,7 @@ def export(task: TaskModule, folder: Path, *, int8: bool = False) -> None:
             " and head" if head else "",
         )
     with filling(folder) as draft, warnings.catch_warnings(action="ignore"), torch.no_grad():
-        _write_graph(draft / GRAPH, task, head, _INT8_OPSET if int8 else _OPSET)
+        _write_graph(draft / GRAPH, task, head, int8)
         if int8:
             _quantize(draft / GRAPH)
         if head and head.crf:
@@ -125,8 +128,8 @@ def _runnable_spec(task: TaskModule) -> ModelSpec[Any]:
     return replace(spec, task="embed", settings=settings)
 
 
-def _write_graph(path: Path, task: TaskModule, head: ExportHead | None, opset: int) -> None:
-    network = _Padded(task, head).eval()
+def _write_graph(path: Path, task: TaskModule, head: ExportHead | None, int8: bool) -> None:
+    network = _Padded(task, _with_outliers_split(task) if int8 else task.backbone, head).eval()
     names = ["input_ids", "attention_mask"]
     if task.processor.spec.has_segments and not (head and head.crf):
         names.append("token_type_ids")
@@ -139,7 +142,7 @@ def _write_graph(path: Path, task: TaskModule, head: ExportHead | None, opset: i
             input_names=names,
             output_names=["logits" if head else "sentence_embedding" if vector_head(task) else "last_hidden_state"],
             dynamic_shapes=[{0: "batch", 1: "length"}] * len(names),
-            opset_version=opset,
+            opset_version=_INT8_OPSET if int8 else _OPSET,
             external_data=4 * sum(parameter.numel() for parameter in network.parameters()) > _ONE_FILE_BYTES,
             dynamo=True,
             verbose=False,
@@ -150,17 +153,36 @@ def _write_graph(path: Path, task: TaskModule, head: ExportHead | None, opset: i
     _check(path, network, {name: _sample(task, 3, 7)[name] for name in names})
 
 
+def _with_outliers_split(task: TaskModule) -> Backbone:
+    """A copy of the backbone, still in float32."""
+
+    def plain_linear(weight: Tensor, bias: Tensor | None) -> nn.Module:
+        layer = nn.Linear(*weight.T.shape, device="meta")
+        layer.weight, layer.bias = nn.Parameter(weight), bias  # type: ignore[assignment]
+        return layer
+
+    backbone = copy.deepcopy(task.network.for_inference().backbone)
+    inputs, _ = sample_inputs(backbone, task.processor)
+    replace_linear_layers(backbone, lambda x, weight: OutlierSplit(plain_linear, weight, x.bias, inputs.get(x)))
+    return backbone
+
+
 def _quantize(path: Path) -> None:
-    """Weights of 7 bits, so that the file is as right on a processor without VNNI as on one with it."""
+    """Weights of 7 bits, so that the file is as right on a processor without VNNI as on one with it.
+
+    The head is small, and stays in float32.
+    """
     import onnx
     from onnxruntime.quantization import quantize_dynamic
 
     model = onnx.load(path)
     del model.graph.value_info[:]  # the quantizer transposes weights, and would leave their old shapes here
+    in_head = [node.name for node in model.graph.node if any(_HEAD_SCOPE.search(x.value) for x in node.metadata_props)]
+    kept = [*in_head, *(f"{name}_MatMul" for name in in_head)]  # the quantizer's name for a Gemm
     path.with_name(f"{path.name}.data").unlink(missing_ok=True)
     logging.disable(logging.WARNING)  # it advises, through the root logger
     try:
-        quantize_dynamic(model, path, op_types_to_quantize=["MatMul"], per_channel=True, reduce_range=True)
+        quantize_dynamic(model, path, ["MatMul"], per_channel=True, reduce_range=True, nodes_to_exclude=kept)
     finally:
         logging.disable(logging.NOTSET)
 

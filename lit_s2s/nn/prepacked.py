@@ -1,7 +1,6 @@
 """Linear layers for inference alone, whose weights are converted and packed once."""
 
-from collections.abc import Callable
-from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -11,7 +10,9 @@ from lit_s2s import compat, hardware
 from lit_s2s.nn.backbones.encoder import ACTIVATIONS, Layer
 from lit_s2s.nn.heads.language import BertLmHead, LanguageHead
 from lit_s2s.nn.kernels import Linear, suits_onednn
-from lit_s2s.nn.network import Network
+from lit_s2s.nn.network import Backbone, Head, Network
+from lit_s2s.nn.outliers import Centred, OutlierSplit, replace_linear_layers, sample_inputs
+from lit_s2s.processing.base import Processor
 
 # Without VNNI, two products of a uint8 and an int8 are added in 16 bits. Weights of 7 bits cannot overflow that, and
 # having them on all processors gives all the same results.
@@ -37,7 +38,7 @@ class Int8Linear(nn.Module):
 
     def forward(self, x: Tensor, *, overwrite: bool = False) -> Tensor:
         rows = x.flatten(0, -2)  # [tokens, inputs]
-        peaks = torch.maximum(rows.amax(1, keepdim=True), -rows.amin(1, keepdim=True)).clamp_(min=_TINY)
+        peaks = _peaks(rows)
         rounded = torch.addcmul(self.rounding, rows, 127 / peaks, out=rows if overwrite else None)
         integers = rounded.view(torch.int32).to(torch.uint8)
         y = compat.onednn_int8_linear(integers, self.packed, self.scales, self.zero_points, self.offsets)
@@ -92,31 +93,44 @@ def prepack_float32(network: Network) -> None:
 
 
 @torch.no_grad()
-def prepack(network: Network, precision: str) -> None:
+def prepack(network: Network, processor: Processor[Any], precision: str) -> None:
     """Replace the linear layers of the backbone's layers, and those of a head over the vocabulary.
 
-    The network must be on its device. It can no longer be trained, moved or saved.
+    The network must be on its device and in eval mode. It can no longer be trained, moved or saved.
     """
-    convert: Callable[[Tensor, Tensor | None], nn.Module]
     if precision == "int8":
-        convert = Int8Linear
-        network.backbone.avoid_padding()
+        _to_int8(network.backbone, network.head, processor)
     elif precision.endswith("mixed"):
-        convert = partial(HalfLinear, dtype=hardware.PRECISIONS[precision])
-    else:
-        return
-    for parent in [module for layer in network.backbone.layers for module in layer.modules()]:
-        for name, child in parent.named_children():
-            is_transposed = type(child).__name__ == "Conv1D"  # GPT-2's
-            if is_transposed or type(child) in (Linear, nn.Linear):
-                setattr(parent, name, new := convert(child.weight.T if is_transposed else child.weight, child.bias))
-                if type(child) is not Linear:  # the code of some transformers models reads it
-                    new.weight = child.weight
-    for layer in network.backbone.layers:
-        if type(layer) is Layer and type(layer.mix) is type(layer.down) is Int8Linear:
+        _to_half(network.backbone, network.head, hardware.PRECISIONS[precision])
+
+
+def _to_half(backbone: Backbone, head: Head, dtype: torch.dtype) -> None:
+    replace_linear_layers(backbone, lambda layer, weight: HalfLinear(weight, layer.bias, dtype))
+    if isinstance(head, BertLmHead) and isinstance(head.transform, nn.Linear):
+        head.transform = HalfLinear(head.transform.weight, head.transform.bias, dtype)
+    if isinstance(head, LanguageHead):
+        output = head.output_layer()
+        head.prepacked_output = HalfLinear(output.weight, output.bias, dtype)
+
+
+def _to_int8(backbone: Backbone, head: Head, processor: Processor[Any]) -> None:
+    backbone.avoid_padding()
+    inputs, hidden = sample_inputs(backbone, processor)
+    replace_linear_layers(backbone, lambda layer, weight: _int8_linear(weight, layer.bias, inputs.get(layer)))
+    for layer in backbone.layers:
+        if type(layer) is Layer and type(layer.mix) is type(layer.down) is OutlierSplit:
             layer.__class__ = Int8Layer
-    if isinstance(head := network.head, BertLmHead) and isinstance(head.transform, nn.Linear):
-        head.transform = convert(head.transform.weight, head.transform.bias)
-    if isinstance(network.head, LanguageHead):
-        output = network.head.output_layer()
-        network.head.prepacked_output = convert(output.weight, output.bias)
+    if isinstance(head, LanguageHead):
+        output = head.output_layer()
+        head.prepacked_output = Centred(_int8_linear, output.weight, output.bias, head(hidden))
+    if isinstance(head, BertLmHead) and isinstance(head.transform, nn.Linear):
+        head.transform = _int8_linear(head.transform.weight, head.transform.bias, hidden)
+
+
+def _int8_linear(weight: Tensor, bias: Tensor | None, inputs: Tensor | None) -> nn.Module:
+    """Each token has its own scale, so only the channels' sizes within a token matter."""
+    return OutlierSplit(Int8Linear, weight, bias, None if inputs is None else inputs / _peaks(inputs))
+
+
+def _peaks(rows: Tensor) -> Tensor:
+    return torch.maximum(rows.amax(1, keepdim=True), -rows.amin(1, keepdim=True)).clamp_(min=_TINY)

@@ -64,7 +64,7 @@ def _trainer(task: TaskModule, callbacks: list[Callback], given: dict[str, Any])
         given |= {"accelerator": "cpu", "precision": "32-true"}
 
     def prepare_weights(trainer: Trainer, _: LightningModule) -> None:
-        prepack(task.network, "int8" if is_int8 else trainer.precision)
+        prepack(task.network, task.processor, "int8" if is_int8 else trainer.precision)
 
     preparing = LambdaCallback(on_test_start=prepare_weights, on_predict_start=prepare_weights)
     own = {"logger": False, "enable_checkpointing": False, "callbacks": [preparing, *callbacks]}
