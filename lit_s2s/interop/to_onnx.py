@@ -157,7 +157,7 @@ def _with_outliers_split(task: TaskModule) -> Backbone:
     """A copy of the backbone, still in float32."""
 
     def plain_linear(weight: Tensor, bias: Tensor | None) -> nn.Module:
-        layer = nn.Linear(*weight.T.shape, device="meta")
+        layer = nn.Linear(weight.shape[1], weight.shape[0], device="meta")
         layer.weight, layer.bias = nn.Parameter(weight), bias  # type: ignore[assignment]
         return layer
 
