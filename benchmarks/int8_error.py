@@ -14,6 +14,7 @@ from lit_s2s import ClmModule, MlmModule, Predictor, Seq2SeqModule
 from lit_s2s.data.reading import Reader
 from lit_s2s.data.records.seq2seq import Pair
 from lit_s2s.processing.base import Tokens
+from lit_s2s.processing.special_tokens import decoder_prefix
 
 MODELS = {
     BERT: MlmModule,
@@ -32,7 +33,7 @@ def as_input(processor: Any, text: str) -> Tokens:
         masked, mask = range(1, len(ids) - 1, 5), processor.tokenizer.find_id("mask")
         return Tokens([mask if n in masked else token for n, token in enumerate(ids)], masked)
     if processor.spec.family == "encoder_decoder":
-        return Tokens([*ids, processor.tokenizer.pad_id, *ids[:-1]], range(len(ids), 2 * len(ids)), len(ids))
+        return Tokens([*ids, *decoder_prefix(processor.spec), *ids], range(len(ids), 2 * len(ids)), len(ids))
     return Tokens(ids, range(len(ids)))
 
 
