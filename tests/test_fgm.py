@@ -1,5 +1,7 @@
 """Adversarial training: its gradient, and what it costs."""
 
+from itertools import accumulate
+
 import pytest
 import torch
 from helpers import CLASSIFIED, DOCUMENTS, TINY, Gradients, fit, variant
@@ -46,6 +48,16 @@ def test_it_has_twice_the_matrix_products_of_a_plain_step():
         return sum(event.flops for event in profile.events() if event.name.endswith("mm"))
 
     assert flops(Fgm(lit_s2s.Objective(), 0.3)) / flops(lit_s2s.Objective()) == pytest.approx(2, rel=0.01)
+
+
+def test_it_holds_one_set_of_gradients_as_a_plain_step_does():
+    wide = {"hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 8}  # activations are then negligible
+    task = fit(*variant("classify", wide), max_epochs=0)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        gradients = gradients_of(task, Fgm(lit_s2s.Objective(), 0.3), CLASSIFIED[:1])
+    events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
+    peak = max(accumulate(event.nbytes() for event in events if event.name() == "[memory]"))
+    assert 1 <= peak / sum(gradient.nbytes for gradient in gradients.values()) < 1.3
 
 
 class Faint(lit_s2s.Objective):

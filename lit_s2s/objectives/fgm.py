@@ -33,39 +33,37 @@ class Fgm(WrappingObjective):
         table = network.backbone.word_embeddings
         zeros = [table.new_zeros(len(packed.ids), table.shape[1], requires_grad=True) for packed in batch.inputs]
         clean = loss_with(zeros)
-        gradients: Sequence[Tensor]
         if is_fp16_autocast(clean.device):  # parameters' gradients need the loss scale, which only the step's pass has
-            gradients = torch.autograd.grad(clean, zeros, retain_graph=True)
+            attacked = loss_with(self._perturbations(torch.autograd.grad(clean, zeros, retain_graph=True), batch))
         else:
-            clean, gradients = _backward_once(clean, zeros)
-        mean = (clean + loss_with([self.norm * _normalized(*x) for x in zip(gradients, batch.inputs, strict=True)])) / 2
+            # The step's own backward pass, which is the one that DDP sees, reuses these gradients of the clean loss.
+            parameters = [leaf for leaf in _leaves(clean) if not any(leaf is x for x in zeros)]
+            with no_autocast(clean.device):  # a user's objective may use part of the graph in both passes
+                gradients = torch.autograd.grad(clean, zeros + parameters, retain_graph=True, materialize_grads=True)
+            clean = clean.detach()  # this frees the activations
+            attacked = loss_with(self._perturbations(gradients[: len(zeros)], batch))
+            # Autograd runs the newest nodes first and frees each one's gradient, so a step holds one set of gradients.
+            for parameter, gradient in zip(parameters, gradients[len(zeros) :], strict=True):
+                clean = _WithGradient.apply(clean, parameter, gradient)
+        mean = (clean + attacked) / 2
         return clean.detach() + (mean - mean.detach())  # the mean's gradient, with the clean loss as the logged value
 
-
-def _backward_once(loss: Tensor, inputs: list[Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
-    """``loss`` with its parameters' gradients computed in advance, and the gradients of ``inputs``.
-
-    The step's own backward pass, which is the one that DDP sees, then need not go through the network again, and the
-    activations are freed.
-    """
-    parameters = [leaf for leaf in _leaves(loss) if not any(leaf is x for x in inputs)]
-    with no_autocast(loss.device):  # the graph is retained because a user's objective may use part of it in both passes
-        gradients = torch.autograd.grad(loss, [*inputs, *parameters], retain_graph=True, materialize_grads=True)
-    return _WithGradients.apply(loss.detach(), gradients[len(inputs) :], *parameters), gradients[: len(inputs)]
+    def _perturbations(self, gradients: Sequence[Tensor], batch: Batch) -> list[Tensor]:
+        return [self.norm * _normalized(*x) for x in zip(gradients, batch.inputs, strict=True)]
 
 
-class _WithGradients(torch.autograd.Function):
-    """A value whose gradient for each parameter is given."""
+class _WithGradient(torch.autograd.Function):
+    """``value``, whose gradient for ``parameter`` is given."""
 
     @staticmethod
-    def forward(ctx: Any, value: Tensor, gradients: Sequence[Tensor], *parameters: Tensor) -> Tensor:
-        ctx.save_for_backward(*gradients)
+    def forward(ctx: Any, value: Tensor, parameter: Tensor, gradient: Tensor) -> Tensor:
+        ctx.save_for_backward(gradient)
         return value.clone()
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
-        return None, None, *(gradient * grad_output for gradient in ctx.saved_tensors)
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor, Tensor, None]:
+        return grad_output, ctx.saved_tensors[0] * grad_output, None
 
 
 def _leaves(loss: Tensor) -> list[Tensor]:
