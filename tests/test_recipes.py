@@ -123,6 +123,23 @@ def test_a_run_resumes_with_its_command_after_its_recipe_has_changed(cli, tmp_pa
     assert settings_after("new") == (8, 3, 1)
 
 
+def test_a_released_run_of_people_daily_keeps_its_one_epoch_without_weight_averaging(cli, tmp_path):
+    data = write_jsonl(tmp_path / "a.jsonl", DOCUMENTS)
+    command = ["train", "experiment=people_daily", *TINY_OVERRIDES, f"data.train={data}", f"data.val={data}"]
+
+    def settings_after(folder, *overrides):
+        done = cli(
+            *command, "data.max_length=64", "optim.freeze_layers=1", "resume=true", f"output_dir={folder}", *overrides
+        )
+        assert done.status == 0, done.err
+        config = OmegaConf.load(f"{folder}/config.yaml")
+        return config.trainer.max_epochs, config.optim.ema
+
+    settings_after("released", "trainer.max_epochs=1", "optim.ema=0.0")
+    assert settings_after("released") == (1, 0)
+    assert settings_after("new") == (3, 0.999)
+
+
 def test_compiled_layers_give_the_same_gradients_from_one_graph_for_all_shapes():
     graphs, steps = [], {}
 

@@ -16,6 +16,14 @@ optim:
   layer_decay: 0.9
   freeze_layers: 2
   warmup: 0.05
+  ema: 0.999
 
 trainer:
-  max_epochs: 1
+  max_epochs: 3
+
+# A run that began with these, in an earlier release, keeps them when it resumes.
+formerly:
+  optim:
+    ema: 0.0
+  trainer:
+    max_epochs: 1
