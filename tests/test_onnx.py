@@ -1,15 +1,19 @@
 """An ONNX export gives the records of its model, without torch."""
 
 import json
+import random
 import shutil
 
 import pytest
 from helpers import DOCUMENTS, TOKENS, assert_same_predictions, fit, python, shaken, variant, write_jsonl
 from helpers import write_vocabulary as vocabulary
+from torch.testing import assert_close
 
 import lit_s2s
+from lit_s2s.inference.predictor import parse_inputs
 from lit_s2s.interop.to_onnx import export
 from lit_s2s.processing import sections
+from lit_s2s.processing.store import ExampleStore
 
 # Runs the command where only the packages in the export's requirements.txt, and what those import, can be found.
 SMALL_INSTALL = """
@@ -142,3 +146,32 @@ def test_threads_that_each_take_a_text_give_the_same_records(int8, monkeypatch):
     threaded = lit_s2s.Predictor(int8[0] / "onnx")
     assert threaded.predict(texts, batch_size=63) == expected
     assert "_single_threaded_session" in vars(threaded.engine)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "largest_batch"),
+    [
+        ("crf", {"config": {"embedding_size": 8}}, 5),
+        ("classify", {"lora": {"rank": 2}}, 5),
+        ("softmax-roformer", {"config": {"hidden_act": "silu"}}, 5),
+        ("multi-label-nezha", {}, 5),
+        ("crf-electra", {}, 1),
+    ],
+)
+def test_int8_batches_give_what_the_plain_graph_gives_each_text(tmp_path, monkeypatch, name, arguments, largest_batch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    task = shaken(fit(*variant(name, **arguments), max_epochs=0))
+    export(task, tmp_path / "ours", int8=True)
+    monkeypatch.setattr("lit_s2s.interop.onnx_int8._scale_each_sequence", lambda path: None)
+    export(task, tmp_path / "plain", int8=True)
+    ours, plain = (lit_s2s.Predictor(tmp_path / folder) for folder in ("ours", "plain"))
+    choose = random.Random(0).choices
+    texts = ["".join(choose("张三在北京工作上海", k=length)) for length in [3, 9, 3, 7] * 2 + [3, 1, 9]]
+    records, notices = parse_inputs(ours.processor, texts)
+    examples = list(ExampleStore(ours.processor, records, notices))
+
+    assert max(map(len, ours.engine._batches(list(map(len, texts))))) == largest_batch
+    expected = [plain.engine.vectors([example])[0] for example in examples]
+    assert_close(ours.engine.vectors(examples), expected, rtol=0, atol=1e-6)
+    monkeypatch.setattr("lit_s2s.inference.onnx_engine._TOKENS_AHEAD", 30)
+    assert_close(ours.engine.vectors(examples), expected, rtol=0, atol=1e-6)

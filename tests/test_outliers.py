@@ -25,6 +25,7 @@ _ENCODER = {"hidden_size": 128, "intermediate_size": 128, "initializer_range": 0
 WIDE = {
     "unilm-bert": _ENCODER,
     "crf": _ENCODER,
+    "multi-label-nezha": _ENCODER,
     "regression-electra": _ENCODER,
     "seq2seq-gpt2": {"n_embd": 128, "initializer_range": 0.1},
     "seq2seq-t5": {"d_model": 128, "d_ff": 128},
@@ -127,7 +128,7 @@ def test_an_output_layer_whose_input_is_mostly_constant_keeps_its_logits(tmp_pat
     assert error(first_scores("int8"), first_scores("32-true")) < 0.1
 
 
-@pytest.mark.parametrize("name", ["crf", "regression-electra"])
+@pytest.mark.parametrize("name", ["crf", "multi-label-nezha", "regression-electra"])
 def test_an_int8_export_loses_less_and_leaves_the_model_as_it_was(tmp_path, monkeypatch, name):
     task, ids = with_outliers(name), torch.randint(5, 20, (12, 10)).numpy()
     inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
@@ -140,7 +141,8 @@ def test_an_int8_export_loses_less_and_leaves_the_model_as_it_was(tmp_path, monk
 
     expected, found = logits("float32", False), logits("int8", True)
     assert (task.embed(TEXTS).tolist(), list(task.state_dict())) == before
-    operators = [node.op_type for node in onnx.load(tmp_path / "int8" / "model.onnx").graph.node]
+    nodes = onnx.load(tmp_path / "int8" / "model.onnx").graph.node
+    operators = [x.op_type for x in [*nodes, *(inner for node in nodes for a in node.attribute for inner in a.g.node)]]
     assert operators.count("MatMulInteger") == sum(isinstance(x, nn.Linear) for x in task.backbone.modules())
     ignore_outliers(monkeypatch)
     assert error(found, expected) < error(logits("plain", True), expected) / 2

@@ -4,21 +4,21 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
-from itertools import chain
+from itertools import groupby
 from typing import Any, NoReturn
 from zipfile import BadZipFile
 
 import numpy as np
 
-from lit_s2s.data.batching import batch_slices
+from lit_s2s.data.batching import InInputOrder, batch_slices
 from lit_s2s.errors import InputError, is_out_of_memory
 from lit_s2s.inference.onnx_heads import build_head
 from lit_s2s.processing.base import Example, Prediction, Processor, Tokens
 from lit_s2s.processing.sections import Rows, find_in_sections, needs_sections
-from lit_s2s.storage.exported import GRAPH, HEAD_WEIGHTS, ExportedModel
+from lit_s2s.storage.exported import GRAPH, HEAD_WEIGHTS, SCALES_EACH_SEQUENCE, ExportedModel
 
-_BATCH_TOKENS = 1024
-_BATCHES_AHEAD = 16  # for each thread; it bounds the memory that a long document takes
+_BATCH_TOKENS, _INT8_BATCH_TOKENS = 1024, 256
+_TOKENS_AHEAD = 16_384  # for each thread; it bounds the memory that a long document takes
 
 
 class OnnxEngine:
@@ -38,6 +38,7 @@ class OnnxEngine:
         self.model, self.session, self.threads = model, _session(model, threads), threads or os.cpu_count() or 1
         self.inputs = [x.name for x in self.session.get_inputs()]
         self.output = self.session.get_outputs()[-1].name
+        self.scales_each_sequence = SCALES_EACH_SEQUENCE in self.session.get_modelmeta().custom_metadata_map
         try:
             with np.load(model.folder / HEAD_WEIGHTS) as weights:
                 self.head_weights = dict(weights)
@@ -69,18 +70,33 @@ class OnnxEngine:
 
     def _run(self, sequences: Sequence[Tokens]) -> Iterator[np.ndarray]:
         """Each sequence's logits or hidden states at its output positions."""
-        # onnxruntime's int8 takes one scale from a whole tensor. With several sequences, each would affect the others.
-        size = 1 if self.precision == "int8" else len(sequences)
-        lengths = (len(tokens.ids) for tokens in sequences)
-        batches = [sequences[part] for part in batch_slices(lengths, size, _BATCH_TOKENS)]
+        lengths = [len(tokens.ids) for tokens in sequences]
+        for part in batch_slices(lengths, len(sequences), _TOKENS_AHEAD * self.threads):
+            ready: list[np.ndarray] = []
+            collect = InInputOrder(batches := self._batches(lengths[part]), ready.extend)
+            for outputs in self._run_batches([[sequences[part.start + index] for index in x] for x in batches]):
+                collect(outputs)
+                yield from ready
+                ready.clear()
+
+    def _batches(self, lengths: Sequence[int]) -> list[list[int]]:
+        order = sorted(range(len(lengths)), key=lambda index: -lengths[index])
+        if self.precision != "int8":
+            groups, size, max_tokens = [order], len(order), _BATCH_TOKENS
+        elif self.scales_each_sequence:  # padding would change a sequence's scale, so a batch has only one length
+            groups = [list(group) for _, group in groupby(order, lengths.__getitem__)]
+            size, max_tokens = max(1, len(order) // (2 * self.threads)), _INT8_BATCH_TOKENS  # no thread stays idle
+        else:
+            return [[index] for index in order]
+        return [x[part] for x in groups for part in batch_slices(map(lengths.__getitem__, x), size, max_tokens)]
+
+    def _run_batches(self, batches: Sequence[Sequence[Tokens]]) -> Iterator[list[np.ndarray]]:
         if not 1 < self.threads <= len(batches):
-            yield from chain.from_iterable(self._run_batch(self.session, batch) for batch in batches)
+            yield from (self._run_batch(self.session, batch) for batch in batches)
             return
         # Cores that each take a batch of their own are much faster than cores that share each small operator.
-        run, step = partial(self._run_batch, self._single_threaded_session), _BATCHES_AHEAD * self.threads
         with ThreadPoolExecutor(self.threads) as pool:
-            for start in range(0, len(batches), step):
-                yield from chain.from_iterable(pool.map(run, batches[start : start + step]))
+            yield from pool.map(partial(self._run_batch, self._single_threaded_session), batches)
 
     @cached_property
     def _single_threaded_session(self) -> Any:

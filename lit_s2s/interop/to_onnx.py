@@ -1,6 +1,5 @@
 """``model.onnx``: an encoder with its head and, for a CRF, its decoding. Batch size and length are free."""
 
-import copy
 import importlib.metadata
 import importlib.util
 import json
@@ -16,11 +15,11 @@ import torch
 from torch import Tensor, nn
 
 from lit_s2s.errors import InputError, log
+from lit_s2s.interop.onnx_int8 import quantize, with_outliers_split
 from lit_s2s.interop.to_transformers import export_head, vector_head
 from lit_s2s.interop.tokenizer_files import write_tokenizer
 from lit_s2s.nn.crf import IGNORE
 from lit_s2s.nn.network import Backbone, ExportHead
-from lit_s2s.nn.outliers import OutlierSplit, replace_linear_layers, sample_inputs
 from lit_s2s.processing.spec import ModelSpec
 from lit_s2s.schema import EmbedSettings
 from lit_s2s.storage.atomic import filling
@@ -30,7 +29,6 @@ from lit_s2s.tasks.saving import subclass_name
 
 _OPSET, _INT8_OPSET = 18, 20  # the later one has GELU as one operator, and fewer runtimes read it
 _ONE_FILE_BYTES = 1_800_000_000  # a protobuf ends at 2 GiB
-_HEAD_SCOPE = re.compile(r"^\['', '(vector_)?head\b")  # torch notes in each node the modules that it came from
 _RUNTIME_PACKAGES = ("chardet", "filelock", "jinja2", "numpy", "onnxruntime", "tokenizers", "tqdm", "xopen")
 
 # The chain has one more state, the edge of the sequence, which it starts in. Untagged positions change nothing.
@@ -101,7 +99,7 @@ def export(task: TaskModule, folder: Path, *, int8: bool = False) -> None:
     with filling(folder) as draft, warnings.catch_warnings(action="ignore"), torch.no_grad():
         _write_graph(draft / GRAPH, task, head, int8)
         if int8:
-            _quantize(draft / GRAPH)
+            quantize(draft / GRAPH, is_own_encoder=task.processor.spec.family == "bert")
         if head and head.crf:
             _add_decoding(draft / GRAPH, task, head)
         write_tokenizer(task, draft, warns=not can_run)
@@ -129,7 +127,7 @@ def _runnable_spec(task: TaskModule) -> ModelSpec[Any]:
 
 
 def _write_graph(path: Path, task: TaskModule, head: ExportHead | None, int8: bool) -> None:
-    network = _Padded(task, _with_outliers_split(task) if int8 else task.backbone, head).eval()
+    network = _Padded(task, with_outliers_split(task) if int8 else task.backbone, head).eval()
     names = ["input_ids", "attention_mask"]
     if task.processor.spec.has_segments and not (head and head.crf):
         names.append("token_type_ids")
@@ -151,40 +149,6 @@ def _write_graph(path: Path, task: TaskModule, head: ExportHead | None, int8: bo
         cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
         raise InputError(f"torch cannot write this model as ONNX ({cause}). Export --to transformers.") from None
     _check(path, network, {name: _sample(task, 3, 7)[name] for name in names})
-
-
-def _with_outliers_split(task: TaskModule) -> Backbone:
-    """A copy of the backbone, still in float32."""
-
-    def plain_linear(weight: Tensor, bias: Tensor | None) -> nn.Module:
-        layer = nn.Linear(weight.shape[1], weight.shape[0], device="meta")
-        layer.weight, layer.bias = nn.Parameter(weight), bias  # type: ignore[assignment]
-        return layer
-
-    backbone = copy.deepcopy(task.network.for_inference().backbone)
-    inputs, _ = sample_inputs(backbone, task.processor)
-    replace_linear_layers(backbone, lambda x, weight: OutlierSplit(plain_linear, weight, x.bias, inputs.get(x)))
-    return backbone
-
-
-def _quantize(path: Path) -> None:
-    """Weights of 7 bits, so that the file is as right on a processor without VNNI as on one with it.
-
-    The head is small, and stays in float32.
-    """
-    import onnx
-    from onnxruntime.quantization import quantize_dynamic
-
-    model = onnx.load(path)
-    del model.graph.value_info[:]  # the quantizer transposes weights, and would leave their old shapes here
-    in_head = [node.name for node in model.graph.node if any(_HEAD_SCOPE.search(x.value) for x in node.metadata_props)]
-    kept = [*in_head, *(f"{name}_MatMul" for name in in_head)]  # the quantizer's name for a Gemm
-    path.with_name(f"{path.name}.data").unlink(missing_ok=True)
-    logging.disable(logging.WARNING)  # it advises, through the root logger
-    try:
-        quantize_dynamic(model, path, ["MatMul"], per_channel=True, reduce_range=True, nodes_to_exclude=kept)
-    finally:
-        logging.disable(logging.NOTSET)
 
 
 def _head_weights(task: TaskModule, head: ExportHead | None) -> dict[str, Any]:

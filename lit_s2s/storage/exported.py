@@ -16,6 +16,7 @@ from lit_s2s.tokenization.tokenizer import Tokenizer
 from lit_s2s.tokenization.words import Splitter, WordSplitter
 
 GRAPH, HEAD_WEIGHTS, SETTINGS = "model.onnx", "head.npz", "lit_s2s.json"
+SCALES_EACH_SEQUENCE = "scales_each_sequence"  # in the metadata of an int8 graph whose batches change no result
 _VERSION = 1
 
 
