@@ -105,11 +105,25 @@ CASES = {
         [("int8", "the same in new tensors", 1)],
         ("resume",),
     ),
+    "batches": Case(
+        "NER prediction",
+        "tokens/s",
+        {"ONNX int8": "ours.entities_onnx", "the same, one text at a time": "ours.entities_onnx_unbatched"},
+        [("ONNX int8", "the same, one text at a time", 0)],
+        ("resume",),
+    ),
     "student": Case(
         "NER prediction",
         "tokens/s",
-        {"4-layer student, int8": "ours.entities_student", "its teacher, float32": "ours.entities_float32"},
-        [("4-layer student, int8", "its teacher, float32", 7)],
+        {
+            "4-layer student, ONNX int8": "ours.entities_onnx_student",
+            "4-layer student, int8": "ours.entities_student",
+            "its teacher, float32": "ours.entities_float32",
+        },
+        [
+            ("4-layer student, ONNX int8", "its teacher, float32", 0),
+            ("4-layer student, int8", "its teacher, float32", 7),
+        ],
         ("resume", "student"),
     ),
     "latency": Case(
@@ -152,4 +166,4 @@ CASES = {
         [("20,000 records", "2,000 records", 10 / 11)],
     ),
 }
-ON_CPU_ALONE = ("int8", "in_place", "student", "latency", "cold", "kernels", "linear", "scaling")
+ON_CPU_ALONE = ("int8", "in_place", "batches", "student", "latency", "cold", "kernels", "linear", "scaling")

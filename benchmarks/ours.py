@@ -159,12 +159,22 @@ def entities_student(bench: Bench) -> None:
     _entities(bench, _predictor(bench, "student", "int8"))
 
 
-def _export(bench: Bench) -> Any:
-    return Predictor(exported(bench.output, "resume", "onnx", "--int8"))
+def _export(bench: Bench, recipe: str = "resume") -> Any:
+    return Predictor(exported(bench.output, recipe, "onnx", "--int8"))
 
 
 def entities_onnx(bench: Bench) -> None:
     _entities(bench, _export(bench))
+
+
+def entities_onnx_unbatched(bench: Bench) -> None:
+    model = _export(bench)
+    model.engine.scales_each_sequence = False
+    _entities(bench, model)
+
+
+def entities_onnx_student(bench: Bench) -> None:
+    _entities(bench, _export(bench, "student"))
 
 
 def _one_text(bench: Bench, model: Any) -> None:
