@@ -97,17 +97,24 @@ def test_thorough_is_an_overlay_that_the_users_own_settings_replace(cli, tmp_pat
     assert (config.optim.fgm, config.optim.ema, config.trainer.max_epochs) == (0.3, 0.5, 5)
 
 
-@pytest.mark.parametrize("sweeping", [False, True])
-def test_a_run_resumes_with_its_command_after_its_recipe_has_changed(cli, tmp_path, sweeping):
-    data = write_jsonl(tmp_path / "a.jsonl", PAIRS)
-    command = ["train", "experiment=csl_title", *TINY_OVERRIDES, f"data.train={data}", "data.val_size=2", "resume=true"]
-    command, job = ([*command, "-m"], "/0") if sweeping else (command, "")
+def resuming(cli, arguments, keys, *, sweeping=False):
+    """A function that starts or resumes a run in a folder, and gives the values that it had for ``keys``."""
 
     def settings_after(folder, *overrides):
-        done = cli(*command[:2], f"output_dir={folder}", *overrides, *command[2:])
+        done = cli("train", *arguments, "resume=true", f"output_dir={folder}", *overrides, *["-m"] * sweeping)
         assert done.status == 0, done.err
-        config = OmegaConf.load(f"{folder}{job}/config.yaml")
-        return config.data.batch_size, config.trainer.max_epochs, config.decode.copy_bias
+        config = OmegaConf.load(f"{folder}/0/config.yaml" if sweeping else f"{folder}/config.yaml")
+        return tuple(OmegaConf.select(config, key) for key in keys)
+
+    return settings_after
+
+
+@pytest.mark.parametrize("sweeping", [False, True])
+def test_a_run_resumes_with_its_command_after_its_recipe_has_changed(cli, tmp_path, sweeping):
+    data, job = write_jsonl(tmp_path / "a.jsonl", PAIRS), "/0" if sweeping else ""
+    arguments = ["experiment=csl_title", *TINY_OVERRIDES, f"data.train={data}", "data.val_size=2"]
+    keys = "data.batch_size", "trainer.max_epochs", "decode.copy_bias"
+    settings_after = resuming(cli, arguments, keys, sweeping=sweeping)
 
     # The recipe of release 14a23ff, which had no copy_bias.
     decode = ["decode.length_penalty=1.0", "decode.copy_bias=0.0"]
@@ -125,15 +132,9 @@ def test_a_run_resumes_with_its_command_after_its_recipe_has_changed(cli, tmp_pa
 
 def test_a_released_run_of_people_daily_keeps_its_one_epoch_without_weight_averaging(cli, tmp_path):
     data = write_jsonl(tmp_path / "a.jsonl", DOCUMENTS)
-    command = ["train", "experiment=people_daily", *TINY_OVERRIDES, f"data.train={data}", f"data.val={data}"]
-
-    def settings_after(folder, *overrides):
-        done = cli(
-            *command, "data.max_length=64", "optim.freeze_layers=1", "resume=true", f"output_dir={folder}", *overrides
-        )
-        assert done.status == 0, done.err
-        config = OmegaConf.load(f"{folder}/config.yaml")
-        return config.trainer.max_epochs, config.optim.ema
+    arguments = ["experiment=people_daily", *TINY_OVERRIDES, f"data.train={data}", f"data.val={data}"]
+    arguments += ["data.max_length=64", "optim.freeze_layers=1"]
+    settings_after = resuming(cli, arguments, ("trainer.max_epochs", "optim.ema"))
 
     settings_after("released", "trainer.max_epochs=1", "optim.ema=0.0")
     assert settings_after("released") == (1, 0)
