@@ -113,21 +113,21 @@ def resuming(cli, arguments, keys, *, sweeping=False):
 def test_a_run_resumes_with_its_command_after_its_recipe_has_changed(cli, tmp_path, sweeping):
     data, job = write_jsonl(tmp_path / "a.jsonl", PAIRS), "/0" if sweeping else ""
     arguments = ["experiment=csl_title", *TINY_OVERRIDES, f"data.train={data}", "data.val_size=2"]
-    keys = "data.batch_size", "trainer.max_epochs", "decode.copy_bias"
+    keys = "data.batch_size", "trainer.max_epochs", "decode.copy_bias", "optim.fgm", "optim.ema"
     settings_after = resuming(cli, arguments, keys, sweeping=sweeping)
 
     # The recipe of release 14a23ff, which had no copy_bias.
-    decode = ["decode.length_penalty=1.0", "decode.copy_bias=0.0"]
-    settings_after("released", "data.batch_size=4", "trainer.max_epochs=1", *decode)
+    optim, decode = ["optim.fgm=0.0", "optim.ema=0.0"], ["decode.length_penalty=1.0", "decode.copy_bias=0.0"]
+    settings_after("released", "data.batch_size=4", "trainer.max_epochs=1", *optim, *decode)
     saved = OmegaConf.load(file := f"released{job}/config.yaml")
     del saved.decode.copy_bias
     OmegaConf.save(saved, file)
-    assert settings_after("released") == (4, 1, 0)
-    assert settings_after("released", "trainer.max_epochs=2") == (4, 2, 0)
+    assert settings_after("released") == (4, 1, 0, 0, 0)
+    assert settings_after("released", "trainer.max_epochs=2") == (4, 2, 0, 0, 0)
     settings_after("new", "trainer.max_epochs=1")
-    assert settings_after("new") == (8, 3, 1)
+    assert settings_after("new") == (8, 3, 1, 0.3, 0.999)
     OmegaConf.save({}, f"new{job}/config.yaml")
-    assert settings_after("new") == (8, 3, 1)
+    assert settings_after("new") == (8, 3, 1, 0.3, 0.999)
 
 
 def test_a_released_run_of_people_daily_keeps_its_one_epoch_without_weight_averaging(cli, tmp_path):

@@ -17,6 +17,8 @@ data:
 optim:
   lr: 8e-5
   warmup: 0.05
+  fgm: 0.3
+  ema: 0.999
 
 trainer:
   max_epochs: 3
@@ -31,6 +33,9 @@ decode:
 formerly:
   data:
     batch_size: 4
+  optim:
+    fgm: 0.0
+    ema: 0.0
   trainer:
     max_epochs: 1
   decode:
