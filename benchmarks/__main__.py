@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
-from statistics import median
+from statistics import harmonic_mean, median
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -80,11 +80,11 @@ def measure(case: Case, data: Path, output: Path, rounds: int, work: int, *, pro
                 workers[name] = subprocess.Popen(command, cwd=output, env=environment, text=True, **pipes)
                 reply(name)  # it has loaded and warmed up
             found: dict[str, list[dict[str, Any]]] = {name: [] for name in workers}
-            for number in range(rounds):
+            for number in range(rounds * case.turns):
                 for name in list(workers)[:: -1 if number % 2 else 1]:
                     found[name].append(reply(name, "work"))
                     print(case.title, name, found[name][-1], file=sys.stderr)
-            results = {name: _summary(rows) for name, rows in found.items()}
+            results = {name: _summary(rows, case.turns) for name, rows in found.items()}
             misses = {a for a, b, aim in case.targets if results[a]["rate"] < aim * results[b]["rate"]}
             for name in misses if profiles else ():
                 results[name]["profile"] = reply(name, "profile")
@@ -95,9 +95,10 @@ def measure(case: Case, data: Path, output: Path, rounds: int, work: int, *, pro
     return results
 
 
-def _summary(rounds: list[dict[str, Any]]) -> dict[str, Any]:
-    rates = [row["rate"] for row in rounds]
-    return {"rate": median(rates), "rates": rates, "gib": rounds[-1]["gib"]}
+def _summary(rows: list[dict[str, Any]], turns: int) -> dict[str, Any]:
+    """Each ``turns`` rows make a round."""
+    rates = [harmonic_mean(row["rate"] for row in rows[start : start + turns]) for start in range(0, len(rows), turns)]
+    return {"rate": median(rates), "rates": rates, "gib": rows[-1]["gib"]}
 
 
 if __name__ == "__main__":

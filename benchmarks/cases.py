@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 LIMIT = "matrix products alone"
 _ENGINES = ("onnxruntime int8", "CTranslate2 int8")
+PEERS = ("transformers", "pytorch-crf", "transformers + pytorch-crf", "bert4torch", "bert-seq2seq", *_ENGINES)
 _WITHOUT_KERNELS = {"torch's dropout": "kernels.torch_dropout", "torch's attention": "kernels.torch_attention"}
 
 
@@ -13,6 +14,7 @@ class Case(NamedTuple):
     contenders: dict[str, str]  # name -> module.function
     targets: list[tuple[str, str, float]]  # ours, theirs, and the ratio below which ours is profiled
     recipes: tuple[str, ...] = ()  # the runs of scores.py whose models it needs
+    turns: int = 1  # of each contender in a round; taking turns evens out a machine whose speed drifts
     measures_memory: bool = True  # a worker knows its own peak, and not that of a command that it starts
 
 
@@ -23,7 +25,7 @@ def _against_transformers(title: str, function: str) -> Case:
 
 def _against_pytorch_crf(title: str, function: str) -> Case:
     contenders = {"lit_s2s": f"parts.our_{function}", "pytorch-crf": f"parts.their_{function}"}
-    return Case(title, "tokens/s", contenders, [("lit_s2s", "pytorch-crf", 3)])
+    return Case(title, "tokens/s", contenders, [("lit_s2s", "pytorch-crf", 3)], turns=4)
 
 
 CASES = {
@@ -36,7 +38,14 @@ CASES = {
             LIMIT: "parts.matrix_products",
             "transformers + pytorch-crf": "tuned.ner",
         },
-        [("lit_s2s", "transformers + pytorch-crf", 1.25), ("lit_s2s, compiled", "lit_s2s", 1)],
+        [("lit_s2s", "transformers + pytorch-crf", 1.25), ("lit_s2s", LIMIT, 0.8), ("lit_s2s, compiled", "lit_s2s", 1)],
+        turns=2,
+    ),
+    "ner_float32": Case(
+        "NER training",
+        "tokens/s",
+        {"float32": "ours.ner_float32", LIMIT: "parts.matrix_products_float32"},
+        [("float32", LIMIT, 0.8)],
     ),
     "bert4torch": Case(  # apart from the others, as it takes 14 GB
         "NER training",
@@ -97,6 +106,7 @@ CASES = {
         },
         [(ours, peer, aim) for ours, aim in (("ONNX int8", 0), ("int8", 1.2)) for peer in _ENGINES],
         ("resume",),
+        turns=4,
     ),
     "in_place": Case(
         "NER prediction",
@@ -104,6 +114,7 @@ CASES = {
         {"int8": "ours.entities_int8", "the same in new tensors": "ours.entities_int8_in_new_tensors"},
         [("int8", "the same in new tensors", 1)],
         ("resume",),
+        turns=2,
     ),
     "batches": Case(
         "NER prediction",
@@ -111,6 +122,7 @@ CASES = {
         {"ONNX int8": "ours.entities_onnx", "the same, one text at a time": "ours.entities_onnx_unbatched"},
         [("ONNX int8", "the same, one text at a time", 0)],
         ("resume",),
+        turns=2,
     ),
     "student": Case(
         "NER prediction",
@@ -125,6 +137,7 @@ CASES = {
             ("4-layer student, int8", "its teacher, float32", 7),
         ],
         ("resume", "student"),
+        turns=2,
     ),
     "latency": Case(
         "One text of 30 characters",
@@ -136,6 +149,7 @@ CASES = {
         },
         [("ONNX int8", "onnxruntime int8", 0), ("int8", "onnxruntime int8", 1 / 1.15)],
         ("resume",),
+        turns=4,
     ),
     "cold": Case(
         "From the command to its first answer",
@@ -150,6 +164,7 @@ CASES = {
         "tokens/s",
         {"lit_s2s": "kernels.ours", **_WITHOUT_KERNELS},
         [("lit_s2s", name, 1) for name in _WITHOUT_KERNELS],
+        turns=2,
     ),
     "linear": Case(
         "Training one layer",

@@ -13,14 +13,14 @@ T = TypeVar("T")
 
 BERT, GPT2 = "google-bert/bert-base-chinese", "distilbert/distilgpt2"
 TAGS = ["O", "B-LOC", "I-LOC", "B-ORG", "I-ORG", "B-PER", "I-PER"]
-NER_BATCH, NER_LENGTH, NER_STEPS = 32, 256, 6  # steps in a round
+NER_BATCH, NER_LENGTH, NER_STEPS = 32, 256, 6  # steps in a turn
 TITLE_BATCH, SOURCE_LENGTH, TITLE_LENGTH = 8, 224, 32
 MLM_BATCH, MLM_LENGTH = 8, 128
 CLM_BATCH, CLM_LENGTH = 16, 256
 NEZHA_BATCH, NEZHA_SOURCE, NEZHA_TARGET = 2, 448, 64
-LM_STEPS = 3  # in a round of UniLM or MLM
+LM_STEPS = 3  # in a turn of UniLM or MLM
 PREDICT_BATCH = 32
-TITLES = 64  # in a round of generation
+TITLES = 64  # in a turn of generation
 
 
 def sentences(bench: Bench) -> list[Document]:
@@ -29,7 +29,7 @@ def sentences(bench: Bench) -> list[Document]:
 
 
 def texts_to_predict(bench: Bench) -> list[str]:
-    """Every round of every contender has the same ones."""
+    """Every turn of every contender has the same ones."""
     return [record.text for record in next(in_turn(sentences(bench), 256 * bench.work, 1, 0))]
 
 
@@ -42,7 +42,7 @@ def abstracts(bench: Bench) -> list[Pair]:
 
 
 def sources_of_titles(bench: Bench) -> list[str]:
-    """Every round has the same ones."""
+    """Every turn has the same ones."""
     return [record.source for record in next(in_turn(abstracts(bench), TITLES * bench.work, 1, 0))]
 
 
@@ -64,13 +64,13 @@ def tagged(record: Document, offsets: Sequence[tuple[int, int]]) -> list[int]:
 
 
 def in_turn(items: Sequence[T], size: int, count: int, number: int) -> Iterator[list[T]]:
-    """The ``count`` batches of a round, going round the items."""
+    """The ``count`` batches of a turn, going round the items."""
     for batch in range(number * count, (number + 1) * count):
         yield [items[index % len(items)] for index in range(batch * size, (batch + 1) * size)]
 
 
 def by_length(items: Sequence[Any], size: int, count: int, number: int) -> Iterator[Sequence[Any]]:
-    """Batches of items that are sorted by length, from evenly spaced places, so that a round has the usual mix."""
+    """Batches of items that are sorted by length, from evenly spaced places, so that a turn has the usual mix."""
     for batch in range(count):
         start = min(int((batch + 0.5) / count * len(items)) + (number - 1) * size, len(items) - size)
         yield items[max(start, 0) :][:size]

@@ -42,9 +42,13 @@ def _train(
     main.train()
 
 
-def ner(bench: Bench, *settings: str) -> None:
-    records = (record.to_json() for record in i.sentences(bench))
-    _train(bench, records, "task=ner", f"data.batch_size={i.NER_BATCH}", *settings, steps=i.NER_STEPS)
+def ner(bench: Bench, *settings: str, precision: str | None = None) -> None:
+    records, size = (record.to_json() for record in i.sentences(bench)), f"data.batch_size={i.NER_BATCH}"
+    _train(bench, records, "task=ner", size, *settings, precision=precision, steps=i.NER_STEPS)
+
+
+def ner_float32(bench: Bench) -> None:
+    ner(bench, precision="32-true")
 
 
 def ner_compiled(bench: Bench) -> None:

@@ -52,9 +52,9 @@ def their_decoding(bench: Bench) -> None:
     _crf(bench, crf := torchcrf.CRF(len(i.TAGS), True), lambda emissions, tags, mask: crf.decode(emissions, mask))
 
 
-def matrix_products(bench: Bench) -> None:
+def matrix_products(bench: Bench, precision: str | None = None) -> None:
     """The three products of each linear layer in twelve layers, for 1,536 tokens, and nothing else."""
-    dtype = torch.float32 if bench.precision == "32-true" else torch.bfloat16
+    dtype = torch.float32 if (precision or bench.precision) == "32-true" else torch.bfloat16
     layers = [
         [torch.randn(shape, dtype=dtype, device=bench.device) for shape in ((1536, a), (b, a), (1536, b))]
         for a, b in ((768, 2304), (768, 768), (768, 3072), (3072, 768))
@@ -66,3 +66,7 @@ def matrix_products(bench: Bench) -> None:
         return 1536 * depth / 12
 
     bench.repeat(step, 1, lambda number: [12] * i.NER_STEPS * bench.work)
+
+
+def matrix_products_float32(bench: Bench) -> None:
+    matrix_products(bench, "32-true")

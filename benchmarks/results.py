@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from benchmarks.cases import CASES, LIMIT, Case
+from benchmarks.cases import CASES, LIMIT, PEERS, Case
 
 _FEATURES = ("avx2", "avx512_f", "avx512_vnni", "avx_vnni", "avx512_bf16", "amx_int8", "amx_bf16", "neon", "i8mm")
 
@@ -54,11 +54,8 @@ def table(results: dict[str, Any]) -> str:
         ratios = [a / b for a, b in zip(ours["rates"], theirs["rates"], strict=True)]
         ratio = f"{ours['rate'] / theirs['rate']:.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
         cells = case.title, peer, f"{_rate(ours, case.unit)} {case.unit}", _rate(theirs, case.unit), ratio
-        peaks = f"{ours['gib']:.2f} / {theirs['gib']:.2f}" if case.measures_memory else ""
+        peaks = f"{ours['gib']:.2f} / {theirs['gib']:.2f}" if case.measures_memory and peer != LIMIT else ""
         lines.append(f"| {' | '.join(cells)} | {peaks} |")
-    if ner := results.get("ner"):
-        share = ner["lit_s2s"]["rate"] / ner[LIMIT]["rate"]
-        lines.append(f"\nNER training reaches {share:.0%} of the {_rate(ner[LIMIT])} tokens/s of its {LIMIT}.")
     profiles = [
         f"| {CASES[name].title}, {contender} | {_largest(result['profile'])} |"
         for name, contenders in results.items()
@@ -73,7 +70,7 @@ def table(results: dict[str, Any]) -> str:
 def plot(results: dict[str, Any], path: Path) -> None:
     import matplotlib.pyplot as plt
 
-    rows = [row for row in _pairs(results) if row[0].unit != "records/s"][::-1]
+    rows = [row for row in _pairs(results) if row[1] in PEERS][::-1]
     names = [f"{case.title}\nagainst {peer}" for case, peer, *_ in rows]
     ratios = [ours["rate"] / theirs["rate"] for _, _, ours, theirs, _ in rows]
     plt.rcParams["svg.fonttype"] = "none"

@@ -1,4 +1,4 @@
-"""One contender. It warms up, and then works for one round whenever a line comes on its standard input."""
+"""One contender. It warms up, and then works for one turn whenever a line comes on its standard input."""
 
 import json
 import os
@@ -40,7 +40,7 @@ class Bench:
         return torch.autocast(self.device, torch.bfloat16, enabled=self.precision != "32-true")
 
     def lap(self, units: float) -> None:
-        """Report the work done since the last lap, and sleep until the next round."""
+        """Report the work done since the last lap, and sleep until the next turn."""
         import torch
 
         if self.device != "cpu":
@@ -62,7 +62,7 @@ class Bench:
         self._began = time.perf_counter()
 
     def _shares(self, seconds: float) -> dict[str, float]:
-        """The share of a round that each of torch's operators took."""
+        """The share of a turn that each of torch's operators took."""
         self._profiler.stop()
         shares: Counter[str] = Counter()
         for event in self._profiler.key_averages():
@@ -73,7 +73,7 @@ class Bench:
         return dict(shares.most_common())
 
     def repeat(self, step: Callable[[Any], float], warm_up: Any, batches: Callable[[int], Iterable[Any]]) -> None:
-        """``step`` gives the units of work in a batch, and ``batches`` those of a round."""
+        """``step`` gives the units of work in a batch, and ``batches`` those of a turn."""
         units, number = step(warm_up), 0
         while True:
             self.lap(units)
