@@ -66,6 +66,49 @@ def test_the_command_takes_the_rest_from_the_teacher_and_compares_the_two(cli, f
     assert lit_s2s.load(folder / "run").max_length == 20
 
 
+@pytest.mark.parametrize("file", ["table.csv", "lines.txt"])
+def test_unlabelled_text_is_read_with_the_runs_fields_and_encoding(cli, folder, file):
+    rows = [{"甲": row["text"], "乙": row["entities"]} for row in DOCUMENTS]
+    (folder / "gold.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="ascii")
+    (folder / "table.csv").write_text("編號,甲,備註\n1,張三在北京,無\n2,今天,無\n", encoding="big5")
+    (folder / "lines.txt").write_text("張三在北京\n今天\n", encoding="big5")
+    reading = "data.fields.text=甲", "data.fields.entities=乙", "data.encoding=big5", "data.format=jsonl"
+    done = cli(*STUDENT, *reading, f"distill.data={file}", "output_dir=run")
+    assert done.status == 0, done.err
+    labelled = (folder / "run/logs/teacher_labels.jsonl").read_text("utf-8").splitlines()
+    assert [json.loads(line)["text"] for line in labelled] == ["張三在北京", "今天"]
+
+
+def test_a_limit_on_validation_holds_for_the_teacher_too(cli, folder):
+    wrong = [{"text": "上海大学的张三", "entities": [[1, 3, "PER"]]}] * 8
+    write_jsonl(folder / "val.jsonl", [*DOCUMENTS, *wrong])
+    copy = "model.config.num_hidden_layers=2", "optim.lr=1e-12", "optim.head_lr=1e-12"  # so it scores as its teacher
+    scores = []
+    for limit in ("1", "1.0"):
+        done = cli(
+            *STUDENT,
+            *copy,
+            "data.val=val.jsonl",
+            "data.eval_batch_size=4",
+            f"trainer.limit_val_batches={limit}",
+            f"output_dir=run{limit}",
+        )
+        scores += [line[16:].split() for line in done.out.splitlines() if line.startswith("val f1")][-1]
+    assert scores[0] == scores[1] != scores[2] == scores[3]
+
+
+@pytest.mark.parametrize(
+    "decode", [{"template": "___，__。"}, {"choices": ["你好", "it's", 'a "b", c\\', "${x}", "007"]}]
+)
+def test_a_student_keeps_its_teachers_decode_settings(cli, tmp_path, decode):
+    task, records = variant("unilm-bert", decode=decode)
+    fit(task, records, max_epochs=0).save("teacher")
+    write_jsonl(tmp_path / "gold.jsonl", records)
+    done = cli(*STUDENT[:3], *STUDENT[4:6], "trainer.max_epochs=1", "output_dir=run")
+    assert done.status == 0, done.err
+    assert lit_s2s.load("run").settings.decode == lit_s2s.load("teacher").settings.decode
+
+
 def test_two_devices_and_a_resumed_run_give_the_same_student(cli, folder):
     assert cli(*STUDENT, "output_dir=one").status == 0
     done = python("-m", "lit_s2s", *STUDENT, "output_dir=two", "trainer.devices=2", cwd=folder)

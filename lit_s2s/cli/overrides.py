@@ -1,5 +1,6 @@
 """Rewrites what people type into what Hydra's grammar wants."""
 
+import json
 import os
 import re
 from contextlib import suppress
@@ -72,6 +73,13 @@ def rewrite(arguments: list[str]) -> list[str]:
     return [*_QUIET, *overrides, *flags]
 
 
+def as_override(value: object) -> str:
+    """What a user would type for Hydra to read exactly this value."""
+    if isinstance(value, str):
+        return QuotedString(value.replace("${", "\\${"), Quote.single).with_quotes()
+    return f"[{','.join(map(as_override, value))}]" if isinstance(value, list | tuple) else json.dumps(value)
+
+
 def _is_config_file(argument: str) -> bool:
     return argument.endswith((".yaml", ".yml")) and Path(argument).is_file()
 
@@ -84,7 +92,7 @@ def _class_names(value: str) -> str:
 
 def _literal(value: str, sweeping: bool, *, is_path: bool = False) -> str:
     if "${" in value and os.path.lexists(os.path.expanduser(value)):  # noqa: PTH111 (a file's name, not an interpolation)
-        return QuotedString(value.replace("${", "\\${"), Quote.single).with_quotes()
+        return as_override(value)
     if is_path and re.fullmatch(_NOT_A_STRING, value, re.IGNORECASE):
         return f"'{value}'"  # a folder called 20250101_1200 is not a number
     is_list = value.startswith("[") and value.endswith("]")

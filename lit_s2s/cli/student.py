@@ -1,11 +1,11 @@
 """The settings that a run takes from its teacher, unless the user types others."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 
 from lit_s2s.cli.console import import_quietly
+from lit_s2s.cli.overrides import as_override
 from lit_s2s.errors import InputError
 from lit_s2s.validation import flatten
 
@@ -31,7 +31,7 @@ def student_overrides(typed: Mapping[str, str]) -> list[str]:
         settings.pop("trainer.max_epochs", None)
     settings |= {f"data.{name}": own[name] for name in ("max_length", "max_target_length") if own.get(name)}
     settings |= flatten({"decode": own["decode"]}) if "decode" in own else {}
-    texts = {key: json.dumps(value) for key, value in settings.items()} | {"task": task}
+    texts = {key: as_override(value) for key, value in settings.items()} | {"task": task}
     texts["model.pretrained"] = str(path / "model") if (path / "config.yaml").is_file() else teacher
     if "head" in own:
         texts["task.head"] = own["head"]

@@ -25,14 +25,17 @@ from lit_s2s.training.data.splits import Split
 _TIMED_TOKENS = 5000
 
 
-def teacher_labels(task: TaskModule, texts: Data, trainer: Trainer, path: Path, *, resuming: bool) -> list[Any]:
+def teacher_labels(
+    task: TaskModule, texts: Data, trainer: Trainer, data: TextDataModule, path: Path, *, resuming: bool
+) -> list[Any]:
     """The texts as training records. They are kept in ``path``, because other hardware could label a few otherwise."""
     if path.is_file() and (resuming or not (is_first_rank() or launched_as())):
         with path.open(encoding="utf-8") as file:
             return list(map(json.loads, file))
-    reader = Reader(task.processor_type.record_type)
-    batches = RecordBatches(texts, reader, BATCH_SIZE, labelled=False, by_length=True)
     teacher, records, notices = _predictor(task.distill_from, task, trainer), list[Any](), Notices()
+    reading: dict[str, Any] = {**data.reading, "format": None}  # `data.format` is that of the labelled files
+    reader = Reader(teacher.processor.record_type, **reading).for_model(teacher.processor.settings)
+    batches = RecordBatches(texts, reader, BATCH_SIZE, labelled=False, by_length=True)
     collect = InInputOrder(batches.indices(), records.extend)
     for batch in Bar(batches, "labelling"):
         predictions = teacher.predict_examples(teacher.processor.examples(batch, notices))
@@ -56,7 +59,9 @@ def teacher_scores(task: TaskModule, trainer: Trainer, data: TextDataModule, val
     teacher = load(task.distill_from, pre_tokenize=task.builder.tokenizer.pre_tokenize or None)
     teacher.trainer = trainer
     trainer.datamodule = None  # type: ignore[attr-defined]  # or Lightning would ask it for test data
+    test_limit, trainer.limit_test_batches = trainer.limit_test_batches, trainer.limit_val_batches
     trainer.test(teacher, EvalLoader(val, teacher, data.eval_batch_size), verbose=False)
+    trainer.limit_test_batches = test_limit
     scores = {"val": teacher.scores}
     if data.sources["test"] is not None:
         data.prepare(teacher, ["test"])

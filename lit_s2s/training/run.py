@@ -99,7 +99,7 @@ class Run:
         seed_everything(self.config["seed"], verbose=False)
         if texts := self.config.get("distill", {}).get("data"):
             path = self.folder / "logs" / "teacher_labels.jsonl"
-            data.extra_train = distilling.teacher_labels(task, texts, trainer, path, resuming=bool(self.saved))
+            data.extra_train = distilling.teacher_labels(task, texts, trainer, data, path, resuming=bool(self.saved))
         data.adopt_saved_split(task, self.saved)
         splits = ["train", "val"] if data.sources["test"] is None else ["train", "val", "test"]
         notices, processor = data.prepare(task, splits), task.processor
