@@ -1,6 +1,7 @@
 """Runs an ONNX export in onnxruntime, without torch."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
@@ -35,7 +36,8 @@ class OnnxEngine:
         self.processor, self.precision = model.processor_type(model.spec), model.precision
         asked = os.environ.get("OMP_NUM_THREADS", "")  # as torch would; 0 is all cores
         threads = int(asked) if asked.isdecimal() else 0
-        self.model, self.session, self.threads = model, _session(model, threads), threads or os.cpu_count() or 1
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        self.model, self.session, self.threads = model, _session(model, threads), threads or cores
         self.inputs = [x.name for x in self.session.get_inputs()]
         self.output = self.session.get_outputs()[-1].name
         self.scales_each_sequence = SCALES_EACH_SEQUENCE in self.session.get_modelmeta().custom_metadata_map
