@@ -1,6 +1,8 @@
 """onnxruntime and CTranslate2 in int8, on the bare encoder: ids in, hidden states out, in batches sorted by length."""
 
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -16,10 +18,15 @@ _BATCH = 8
 Encode = Callable[[list[list[int]]], object]
 
 
-def _onnxruntime(folder: Path) -> Encode:
-    """transformers' BERT through torch's exporter and ``quantize_dynamic``, with the session's own fusions."""
+def _converted(convert: Callable[[Path], Path], folder: Path) -> Path:
+    """In a process of its own, so that converting does not count towards the engine's peak memory."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(convert, folder).result()
+
+
+def _to_onnx(folder: Path) -> Path:
+    """transformers' BERT through torch's exporter and ``quantize_dynamic``. The session adds its own fusions."""
     import onnx
-    import onnxruntime
     import torch
     from onnxruntime.quantization import quantize_dynamic
 
@@ -29,7 +36,19 @@ def _onnxruntime(folder: Path) -> Encode:
     torch.onnx.export(bert, (ids, ids.clone()), path, input_names=["ids", "mask"], dynamic_shapes=free, verbose=False)
     del (model := onnx.load(path)).graph.value_info[:]
     quantize_dynamic(model, quantized := path.with_stem("int8"), per_channel=True)
-    session = onnxruntime.InferenceSession(quantized)
+    return quantized
+
+
+def _to_ctranslate2(folder: Path) -> Path:
+    import ctranslate2
+
+    return Path(ctranslate2.converters.TransformersConverter(str(folder)).convert(mkdtemp(), None, "int8", force=True))
+
+
+def _onnxruntime(folder: Path) -> Encode:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(_converted(_to_onnx, folder))
 
     def encode(rows: list[list[int]]) -> object:
         width = max(map(len, rows))
@@ -42,8 +61,7 @@ def _onnxruntime(folder: Path) -> Encode:
 def _ctranslate2(folder: Path) -> Encode:
     import ctranslate2
 
-    converted = ctranslate2.converters.TransformersConverter(str(folder)).convert(mkdtemp(), None, "int8", force=True)
-    return ctranslate2.Encoder(converted, compute_type="int8").forward_batch
+    return ctranslate2.Encoder(str(_converted(_to_ctranslate2, folder)), compute_type="int8").forward_batch
 
 
 def _throughput(bench: Bench, build: Callable[[Path], Encode]) -> None:

@@ -72,7 +72,7 @@ def in_turn(items: Sequence[T], size: int, count: int, number: int) -> Iterator[
 def by_length(items: Sequence[Any], size: int, count: int, number: int) -> Iterator[Sequence[Any]]:
     """Batches of items that are sorted by length, from evenly spaced places, so that a turn has the usual mix."""
     for batch in range(count):
-        start = min(int((batch + 0.5) / count * len(items)) + (number - 1) * size, len(items) - size)
+        start = min(int((batch + 0.5) / count * len(items)) + (number % 2 - 1) * size, len(items) - size)
         yield items[max(start, 0) :][:size]
 
 
