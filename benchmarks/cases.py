@@ -35,10 +35,16 @@ CASES = {
         {
             "lit_s2s": "ours.ner",
             "lit_s2s, compiled": "ours.ner_compiled",
+            "the same without huge pages": "ours.ner_small_pages",
             LIMIT: "parts.matrix_products",
             "transformers + pytorch-crf": "tuned.ner",
         },
-        [("lit_s2s", "transformers + pytorch-crf", 1.25), ("lit_s2s", LIMIT, 0.8), ("lit_s2s, compiled", "lit_s2s", 1)],
+        [
+            ("lit_s2s", "transformers + pytorch-crf", 1.25),
+            ("lit_s2s", LIMIT, 0.8),
+            ("lit_s2s", "the same without huge pages", 1),
+            ("lit_s2s, compiled", "lit_s2s", 1),
+        ],
         turns=2,
     ),
     "ner_float32": Case(
@@ -54,12 +60,7 @@ CASES = {
         [("lit_s2s", "bert4torch", 7)],
     ),
     "unilm": _against_transformers("UniLM training", "unilm"),
-    "mlm": Case(
-        "MLM training",
-        "tokens/s",
-        {"lit_s2s": "ours.mlm", "transformers": "tuned.mlm", "the same without huge pages": "ours.mlm_small_pages"},
-        [("lit_s2s", "transformers", 1.4), ("lit_s2s", "the same without huge pages", 1)],
-    ),
+    "mlm": _against_transformers("MLM training", "mlm"),
     "clm": _against_transformers("CLM training", "clm"),
     "nezha": Case(
         "NEZHA training at 512",

@@ -55,6 +55,11 @@ def ner_compiled(bench: Bench) -> None:
     ner(bench, "model.compile_layers=true")
 
 
+def ner_small_pages(bench: Bench) -> None:
+    os.environ["THP_MEM_ALLOC_ENABLE"] = "0"  # torch, which reads it once, has not been imported yet
+    ner(bench)
+
+
 def unilm(bench: Bench) -> None:
     lengths = f"data.max_length={i.SOURCE_LENGTH}", f"data.max_target_length={i.TITLE_LENGTH}"
     records = (record.to_json() for record in i.abstracts(bench))
@@ -64,11 +69,6 @@ def unilm(bench: Bench) -> None:
 def mlm(bench: Bench) -> None:
     sizes = f"data.batch_size={i.MLM_BATCH}", f"data.max_length={i.MLM_LENGTH}"
     _train(bench, [{"text": i.novel(bench)}], "task=mlm", *sizes, steps=i.LM_STEPS)
-
-
-def mlm_small_pages(bench: Bench) -> None:
-    os.environ["THP_MEM_ALLOC_ENABLE"] = "0"  # torch, which reads it once, has not been imported yet
-    mlm(bench)
 
 
 def clm(bench: Bench) -> None:
