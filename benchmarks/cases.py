@@ -112,8 +112,12 @@ CASES = {
     "in_place": Case(
         "NER prediction",
         "tokens/s",
-        {"int8": "ours.entities_int8", "the same in new tensors": "ours.entities_int8_in_new_tensors"},
-        [("int8", "the same in new tensors", 1)],
+        {
+            "int8": "ours.entities_int8",
+            "the same in new tensors": "ours.entities_int8_in_new_tensors",
+            "the same in float32": "ours.entities_float32",
+        },
+        [("int8", "the same in new tensors", 1), ("int8", "the same in float32", 1)],
         ("resume",),
         turns=2,
     ),
@@ -146,9 +150,14 @@ CASES = {
         {
             "ONNX int8": "ours.one_text_onnx",
             "int8": "ours.one_text_int8",
+            "the same in float32": "ours.one_text_float32",
             "onnxruntime int8": "engines.onnxruntime_one_text",
         },
-        [("ONNX int8", "onnxruntime int8", 0), ("int8", "onnxruntime int8", 1 / 1.15)],
+        [
+            ("ONNX int8", "onnxruntime int8", 0),
+            ("int8", "onnxruntime int8", 1 / 1.15),
+            ("int8", "the same in float32", 1),
+        ],
         ("resume",),
         turns=4,
     ),

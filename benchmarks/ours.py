@@ -194,6 +194,10 @@ def one_text_int8(bench: Bench) -> None:
     _one_text(bench, _predictor(bench, "resume", "int8"))
 
 
+def one_text_float32(bench: Bench) -> None:
+    _one_text(bench, _predictor(bench, "resume", "32-true"))
+
+
 def _cold_start(bench: Bench, model: Path) -> None:
     text = i.short_texts(bench)[0]
     bench.repeat(lambda _: lit_s2s("predict", model, "--text", text).count("\n"), None, lambda number: range(2))

@@ -10,10 +10,6 @@ import torch
 from torch import Tensor
 
 
-def cpu_has_bf16() -> bool:
-    return torch.cpu._is_avx512_bf16_supported()
-
-
 def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 

@@ -13,11 +13,11 @@ from typing import Any, Literal
 
 import torch
 
-from lit_s2s import compat
 from lit_s2s.errors import InputError, log, suggest
 
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+HAS_BF16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 PRECISIONS = {
     "32-true": torch.float32,
@@ -37,13 +37,15 @@ class Machine:
     gpu_bf16: bool = False  # native; emulated bf16 is several times slower than float32
     cpu_bf16: bool = False
     cpu_int8: bool = False  # torch has fast int8 products on x86 alone
+    cpu_vnni: bool = False  # a product of int8 vectors takes one instruction, and not three
     nccl: bool = False  # Windows has none
 
 
 @cache
 def this_machine() -> Machine:
     """This initialises CUDA, after which a notebook cannot fork. So a task never calls it."""
-    cpu: dict[str, Any] = {"cpu_bf16": compat.cpu_has_bf16(), "cpu_int8": HAS_ONEDNN}
+    has_vnni = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_vnni", "avx_vnni"))
+    cpu: dict[str, Any] = {"cpu_bf16": HAS_BF16, "cpu_int8": HAS_ONEDNN, "cpu_vnni": has_vnni}
     if torch.cuda.is_available():
         return Machine(
             gpu="cuda",
@@ -135,6 +137,8 @@ def runs_int8(machine: Machine, device: object) -> bool:
             "torch has no fast int8 for this processor, so this runs in float32. onnxruntime has: "
             "lit-s2s export MODEL --to onnx --int8."
         )
+    elif not machine.cpu_vnni:
+        log.warning("This processor has no VNNI instructions, so int8 may be slower than float32. Time both.")
     return machine.cpu_int8
 
 

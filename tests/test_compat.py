@@ -22,7 +22,7 @@ OWNERS = {
     "cli": lambda: LightningCLI,
 }
 NAMES = [
-    *(("torch", name) for name in ("cpu._is_avx512_bf16_supported", "ops.mkldnn._linear_pointwise", "_foreach_lerp_")),
+    *(("torch", name) for name in ("ops.mkldnn._linear_pointwise", "_foreach_lerp_")),
     *(("torch", f"ops.{name}") for name in ("mkldnn._reorder_linear_weight", "onednn.qlinear_pointwise")),
     ("torch", "distributed.distributed_c10d._get_default_store"),
     ("trainer", "_signal_connector.register_signal_handlers"),

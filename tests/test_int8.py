@@ -17,7 +17,7 @@ pytestmark = pytest.mark.skipif(not hardware.HAS_ONEDNN, reason="torch has fast 
 
 @pytest.fixture(autouse=True)
 def _has_int8(machine):
-    machine(cpu_int8=True)
+    machine(cpu_int8=True, cpu_vnni=True)
 
 
 def integer_reference(x, weight, bias):
@@ -136,6 +136,17 @@ def test_a_model_that_has_learned_its_pairs_still_writes_them(cli, tmp_path, nam
     (exact,), (fast,) = (cli("evaluate", "model", "pairs.jsonl", "--precision", x).records() for x in ("32", "int8"))
     assert fast["rougeL"] == exact["rougeL"]
     assert fast["loss"] != exact["loss"]
+
+
+@pytest.mark.parametrize("has_vnni", [False, True])
+def test_without_vnni_the_user_is_told_once_that_int8_may_be_slower(cli, machine, tmp_path, has_vnni):
+    fit(*variant("crf")).save("model")
+    write_jsonl(tmp_path / "gold.jsonl", [{"text": "张三在北京", "entities": []}])
+    machine(cpu_int8=True, cpu_vnni=has_vnni)
+    for command in (("predict", "model", "--text", "张三"), ("evaluate", "model", "gold.jsonl")):
+        done = cli(*command, "--precision", "int8")
+        assert (done.status, done.err.count("slower than float32")) == (0, 0 if has_vnni else 1)
+    assert isinstance(lit_s2s.Predictor("model", precision="int8").engine.network.backbone.layers[0], Int8Layer)
 
 
 def test_where_int8_is_not_fast_or_cannot_work_the_user_is_told(cli, machine):

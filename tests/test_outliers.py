@@ -34,7 +34,7 @@ WIDE = {
 
 @pytest.fixture(autouse=True)
 def _has_int8(machine):
-    machine(cpu_int8=True)
+    machine(cpu_int8=True, cpu_vnni=True)
 
 
 def exact_linear(weight, bias, inputs=None):

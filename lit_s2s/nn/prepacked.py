@@ -61,7 +61,7 @@ class HalfLinear(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> None:
         super().__init__()
         self.dtype, self.bias = dtype, None if bias is None else bias.to(dtype)
-        self.is_onednn = weight.is_cpu and dtype == torch.bfloat16 and hardware.HAS_ONEDNN and compat.cpu_has_bf16()
+        self.is_onednn = weight.is_cpu and dtype == torch.bfloat16 and hardware.HAS_ONEDNN and hardware.HAS_BF16
         self.packed = weight.to(dtype).contiguous()
         if self.is_onednn:
             self.packed = compat.onednn_prepack(self.packed)
