@@ -130,15 +130,15 @@ def test_a_run_resumes_with_its_command_after_its_recipe_has_changed(cli, tmp_pa
     assert settings_after("new") == (8, 3, 1, 0.3, 0.999)
 
 
-def test_a_released_run_of_people_daily_keeps_its_one_epoch_without_weight_averaging(cli, tmp_path):
+def test_a_released_run_of_people_daily_keeps_its_one_epoch_without_fgm_or_weight_averaging(cli, tmp_path):
     data = write_jsonl(tmp_path / "a.jsonl", DOCUMENTS)
     arguments = ["experiment=people_daily", *TINY_OVERRIDES, f"data.train={data}", f"data.val={data}"]
     arguments += ["data.max_length=64", "optim.freeze_layers=1"]
-    settings_after = resuming(cli, arguments, ("trainer.max_epochs", "optim.ema"))
+    settings_after = resuming(cli, arguments, ("trainer.max_epochs", "optim.fgm", "optim.ema"))
 
-    settings_after("released", "trainer.max_epochs=1", "optim.ema=0.0")
-    assert settings_after("released") == (1, 0)
-    assert settings_after("new") == (3, 0.999)
+    settings_after("released", "trainer.max_epochs=1", "optim.fgm=0.0", "optim.ema=0.0")
+    assert settings_after("released") == (1, 0, 0)
+    assert settings_after("new") == (3, 0.3, 0.999)
 
 
 def test_compiled_layers_give_the_same_gradients_from_one_graph_for_all_shapes():

@@ -16,6 +16,7 @@ optim:
   layer_decay: 0.9
   freeze_layers: 2
   warmup: 0.05
+  fgm: 0.3
   ema: 0.999
 
 trainer:
@@ -24,6 +25,7 @@ trainer:
 # A run that began with these, in an earlier release, keeps them when it resumes.
 formerly:
   optim:
+    fgm: 0.0
     ema: 0.0
   trainer:
     max_epochs: 1
