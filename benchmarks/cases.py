@@ -35,14 +35,12 @@ CASES = {
         {
             "lit_s2s": "ours.ner",
             "lit_s2s, compiled": "ours.ner_compiled",
-            "the same without huge pages": "ours.ner_small_pages",
             LIMIT: "parts.matrix_products",
             "transformers + pytorch-crf": "tuned.ner",
         },
         [
             ("lit_s2s", "transformers + pytorch-crf", 1.25),
             ("lit_s2s", LIMIT, 0.8),
-            ("lit_s2s", "the same without huge pages", 1),
             ("lit_s2s, compiled", "lit_s2s", 1),
         ],
         turns=2,

@@ -1,7 +1,6 @@
 """lit_s2s at its defaults. Training goes through ``train.py``'s own entry point, loader and Trainer."""
 
 import json
-import os
 import sys
 import tempfile
 from collections.abc import Iterable
@@ -53,11 +52,6 @@ def ner_float32(bench: Bench) -> None:
 
 def ner_compiled(bench: Bench) -> None:
     ner(bench, "model.compile_layers=true")
-
-
-def ner_small_pages(bench: Bench) -> None:
-    os.environ["THP_MEM_ALLOC_ENABLE"] = "0"  # torch, which reads it once, has not been imported yet
-    ner(bench)
 
 
 def unilm(bench: Bench) -> None:

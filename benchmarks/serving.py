@@ -106,7 +106,6 @@ def main() -> None:
     parser.add_argument("file", help=f"its first {_TEXTS} texts are used")
     parser.add_argument("--precision", default="32-true")
     options = parser.parse_args()
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # as the commands do
     model = Predictor(options.model, precision=options.precision)
     records = Reader(model.processor.record_type).read(options.file, labelled=False)
     texts = list(dict.fromkeys(record.inputs[0] for record in records))[:_TEXTS]

@@ -82,8 +82,4 @@ class Bench:
 
 if __name__ == "__main__":
     function, *arguments = sys.argv[1:]
-    if function.startswith(
-        ("ours.", "kernels.", "parts.", "tuned.")
-    ):  # our commands set it, and so would a careful user
-        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     pkgutil.resolve_name(f"benchmarks.{function}")(Bench(*arguments))

@@ -12,7 +12,6 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
-from pathlib import Path
 
 from tqdm import tqdm
 
@@ -112,8 +111,6 @@ def _without_exit_hooks_on_failure() -> Iterator[None]:
 
 def import_quietly(package: str) -> None:
     """Import torch or Lightning. Lightning sets its log levels on import, so they can only be lowered afterwards."""
-    if Path("/sys/kernel/mm/transparent_hugepage").is_dir():
-        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages spare a CPU step most of its page faults
     if not sys.warnoptions:
         warnings.filterwarnings("ignore", module=r"(lightning|torch|torchmetrics|jieba|huggingface_hub)(\.|$)")
     if package not in sys.modules:
