@@ -43,12 +43,19 @@ def test_the_largest_values_do_not_overflow_without_vnni():
     assert json.loads(done.out) == pytest.approx([-256, 256])
 
 
+@pytest.mark.parametrize("has_bf16", [False, True])
 @pytest.mark.parametrize("has_onednn", [False, True])
-def test_the_bf16_layer_equals_autocast(monkeypatch, has_onednn):
+def test_the_bf16_layer_equals_autocast(monkeypatch, has_onednn, has_bf16):
+    packs = has_onednn and has_bf16
+    if packs and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        pytest.skip("oneDNN needs AVX-512 even to emulate bf16")
     monkeypatch.setattr(hardware, "HAS_ONEDNN", has_onednn)
+    monkeypatch.setattr(hardware, "HAS_BF16", has_bf16)
     x, weight, bias = torch.randn(2, 7, 64), torch.randn(48, 64), torch.randn(48)
+    layer = HalfLinear(weight, bias, torch.bfloat16)
+    assert layer.packed.is_mkldnn == packs
     with torch.autocast("cpu", torch.bfloat16):
-        assert_close(HalfLinear(weight, bias, torch.bfloat16)(x), F.linear(x, weight, bias))
+        assert_close(layer(x), F.linear(x, weight, bias))
 
 
 @pytest.mark.parametrize("has_avx512", [False, True])
