@@ -69,8 +69,8 @@ CASES = {
     "greedy": Case(
         "Titles, greedy",
         "titles/s",
-        {"lit_s2s": "ours.greedy", "transformers": "tuned.greedy", "the same with one query": "ours.greedy_one_query"},
-        [("lit_s2s", "transformers", 2), ("lit_s2s", "the same with one query", 1)],
+        {"lit_s2s": "ours.greedy", "transformers": "tuned.greedy"},
+        [("lit_s2s", "transformers", 2)],
         ("csl_title",),
     ),
     "beams": Case(

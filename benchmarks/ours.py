@@ -97,13 +97,6 @@ def greedy(bench: Bench) -> None:
     _titles(bench, bench.precision, 1)
 
 
-def greedy_one_query(bench: Bench) -> None:
-    from lit_s2s import hardware
-
-    hardware.attends_faster_with_two_queries = lambda device_type, dtype: False
-    greedy(bench)
-
-
 def beams(bench: Bench) -> None:
     _titles(bench, "32-true", 3)
 

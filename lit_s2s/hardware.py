@@ -182,11 +182,6 @@ def has_fused_attention_dropout(device_type: str) -> bool:
     return device_type not in ("cpu", "mps")
 
 
-def attends_faster_with_two_queries(device_type: str, dtype: torch.dtype) -> bool:
-    """On a CPU in bf16, torch's attention takes nearly twice as long for one query as for two."""
-    return device_type == "cpu" and dtype == torch.bfloat16
-
-
 def onednn_beats_mkl(rows: int) -> bool:
     """For a float32 linear layer, which torch gives to MKL.
 

@@ -6,7 +6,7 @@ import torch
 import transformers
 from helpers import TINY, shaken
 
-from lit_s2s import InputError, hardware
+from lit_s2s import InputError
 from lit_s2s.decoding.drafting import DraftingDecoder
 from lit_s2s.decoding.scores import next_scores, sample
 from lit_s2s.decoding.search import search
@@ -78,15 +78,6 @@ def test_cached_batch_equals_uncached_one_by_one(positions, beams, penalty):
         expected = model.plain_beam_search(source, beams, penalty=penalty)
         assert [h.ids for h in hypotheses] == [ids for _, ids in expected]
         assert [h.score for h in hypotheses] == pytest.approx([score for score, _ in expected], abs=1e-4)
-
-
-def test_repeating_the_query_as_on_a_cpu_in_bf16_changes_no_result(monkeypatch):
-    assert hardware.attends_faster_with_two_queries("cpu", torch.bfloat16)
-    monkeypatch.setattr(hardware, "attends_faster_with_two_queries", lambda *_: True)
-    model = Model()
-    for source, (found,) in zip(SOURCES, model.cached(SOURCES), strict=True):
-        ((score, ids),) = model.plain_beam_search(source, 1)
-        assert (found.ids, found.score) == (ids, pytest.approx(score, abs=1e-4))
 
 
 @pytest.mark.parametrize("beams", [1, 3])

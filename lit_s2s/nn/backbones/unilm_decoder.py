@@ -11,7 +11,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lit_s2s import hardware
 from lit_s2s.nn.backbones.attention import PackedAttention, as_bias, relative_positions
 from lit_s2s.nn.backbones.encoder import Encoder
 from lit_s2s.nn.backbones.positions import RelativePositions
@@ -123,8 +122,6 @@ class UniLMDecoder:
 def _attention(query: Tensor, cached: Tensor, bias: Tensor, relative: RelativePositions | None) -> Tensor:
     key, value = cached
     if relative is None:
-        if query.shape[2] == 1 and hardware.attends_faster_with_two_queries(query.device.type, query.dtype):
-            return F.scaled_dot_product_attention(query.expand(-1, -1, 2, -1), key, value, bias)[:, :, :1]
         return F.scaled_dot_product_attention(query, key, value, bias)
     query = query * query.shape[-1] ** -0.5
     weights = (query @ key.mT + bias + relative.scores(query)).softmax(-1).to(query.dtype)
