@@ -145,9 +145,9 @@ class Processor(ABC, Generic[S]):
     def output_limit(self, decode: DecodeSettings, default: int) -> int:
         """The most tokens to generate. Under a constraint it is what that needs, whatever ``decode.max_length`` is."""
         if decode.match_source:
-            return min(self.spec.max_length, (self.spec.max_positions or 10**9) // 2)
+            return min(self.spec.max_length, self.spec.position_limit // 2)
         if constraint := self._shared_constraint:
-            if constraint.max_length > (most := (self.spec.max_positions or 10**9) * 3 // 4):
+            if constraint.max_length > (most := self.spec.position_limit * 3 // 4):
                 raise InputError(f"`decode.{decode.constraints[0]}` needs more than {most} tokens. Shorten it.")
             return constraint.max_length
         return decode.max_length or max(default, decode.min_length)

@@ -35,12 +35,12 @@ class ClmProcessor(PretrainingProcessor[ClmSettings]):
     def prompt_example(self, record: Text, notices: Notices) -> Example:
         self.note_unmatched([record], notices)
         ids = self.special_tokens[0] + self.tokenize([record.text], [record.place], notices)[0].ids
-        room = min(self.input_limit, (self.spec.max_positions or 10**9) - self.generation().max_length + 1)
+        room = min(self.input_limit, self.spec.position_limit - self.generation().max_length + 1)
         notices.add(f"texts of which only the last {room} tokens were read", record.place, len(ids) > room)
         return make_example(self.spec, record, ids[-room:] or [self.tokenizer.eos_id], [])
 
     def generation(self) -> Generation:
-        positions = self.spec.max_positions or 10**9
+        positions = self.spec.position_limit
         limit = self.output_limit(self.settings.decode, min(_CONTINUATION, positions // 2))
         if limit >= positions:
             raise InputError(f"{limit} tokens do not fit the model's {positions} positions. Lower `decode.max_length`.")

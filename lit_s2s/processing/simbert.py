@@ -39,13 +39,13 @@ class SimbertProcessor(VectorProcessor[SimbertSettings]):
     @property
     def input_limit(self) -> int:
         """Two texts share the positions."""
-        return min(self.spec.max_length, (self.spec.max_positions or 10**9) // 2)
+        return min(self.spec.max_length, self.spec.position_limit // 2)
 
     def generation(self) -> Generation:
         """More candidates are generated than are returned, because many repeat the input."""
         decode = self.settings.decode
         limit = self.output_limit(decode, min(_MAX_OUTPUT, self.input_limit))
-        if limit > (self.spec.max_positions or 10**9) - self.input_limit:
+        if limit > self.spec.position_limit - self.input_limit:
             raise InputError(f"{limit} tokens do not fit the model's positions. Lower `decode.max_length`.")
         count = max(decode.results + _EXTRA_CANDIDATES, decode.beams)
         return Generation(replace(decode, results=count, beams=1 if decode.samples else count), limit, [self.end_id])

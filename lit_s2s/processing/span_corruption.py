@@ -71,7 +71,7 @@ class SpanCorruptionProcessor(PretrainingProcessor[SpanCorruptionSettings]):
     def generation(self) -> Generation:
         decode, tokenizer = self.settings.decode, self.tokenizer
         limit = self.output_limit(decode, sum(self._counts(self.block_size().length)) + 1)
-        limit = min(limit, (self.spec.max_positions or 10**9) - 1)
+        limit = min(limit, self.spec.position_limit - 1)
         return Generation(decode, limit, [tokenizer.eos_id, *tokenizer.sentinels])
 
     def prediction(self, example: Example, output: list[list[int]]) -> Prediction:

@@ -89,10 +89,14 @@ class ModelSpec(Generic[S]):
         return count**2 if self.config.get("positions") == "hierarchical" else count
 
     @property
+    def position_limit(self) -> int:
+        """``max_positions`` as a number to compute with: if there is no limit, one that no sequence reaches."""
+        return self.max_positions or 10**9
+
+    @property
     def max_length(self) -> int:
         """The most tokens in one input, special tokens included."""
-        asked = self.settings.max_length or MAX_LENGTH
-        return min(asked, self.max_positions or asked)
+        return min(self.settings.max_length or MAX_LENGTH, self.position_limit)
 
 
 def architecture_and_config(stored: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
