@@ -56,7 +56,11 @@ def test_it_answers_as_in_transformers(cli, chat):
     assert [x["prediction"] for x in ours] == [answer(*chat, x[:-1], **settings) for x in [*CHATS, CHATS[0]]]
 
 
-@pytest.mark.parametrize("messages", CHATS)
+def with_spaces(space):
+    return [CHATS[0][0], {"role": "assistant", "content": f"{space}再见{space}"}, *CHATS[0]]
+
+
+@pytest.mark.parametrize("messages", [*CHATS, with_spaces("\n"), with_spaces(" ")])
 def test_the_loss_is_on_the_assistants_turns(chat, tmp_path, messages):
     model, tokenizer = chat
     encoded = tokenizer.apply_chat_template(messages, return_dict=True, return_assistant_tokens_mask=True)
@@ -108,6 +112,17 @@ def test_a_long_conversation_loses_its_oldest_turns_and_keeps_its_frame(chat, tm
     )
     assert prompt([{"role": "user", "content": "x y" * 200}]).endswith("<end>\n<turn>assistant\n")
     assert f"truncated to {limit} tokens" in caplog.text
+
+
+def test_tool_calls_and_messages_outside_a_conversation_are_counted(chat, tmp_path, caplog):
+    model = lit_s2s.load(tmp_path / "chat")
+    model.predict([{"messages": CHATS[2][:2]}], max_length=1)
+    assert not caplog.text
+    call = {"role": "assistant", "content": None, "tool_calls": [{"function": {"name": "weather"}}]}
+    model.predict([{"messages": [CHATS[0][0], call, CHATS[0][0]]}], max_length=1)
+    assert "tool calls left out" in caplog.text
+    model.predict(CHATS[2][:2], max_length=1)
+    assert "read as separate conversations" in caplog.text
 
 
 def test_a_refusal_by_the_template_names_the_record(chat, tmp_path):

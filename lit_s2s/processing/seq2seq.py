@@ -14,6 +14,7 @@ from lit_s2s.schema import DecodeSettings, Seq2SeqSettings
 from lit_s2s.tokenization.chat import ChatTemplate
 
 _TURNS_JOINED = "sources of several turns, joined a line each because the model has no chat template"
+_LONE_MESSAGES = 'messages read as separate conversations; give those of one conversation as {"messages": [...]}'
 _chat_template = lru_cache(maxsize=4)(ChatTemplate)
 
 
@@ -44,6 +45,7 @@ class Seq2SeqProcessor(Processor[Seq2SeqSettings]):
         turns, limit = record.turns or [Turn("user", record.source)], self.input_limit
         prompt, earlier, is_truncated = chat.prompt(turns, limit, record.place)
         notices.add(f"conversations truncated to {limit} tokens", record.place, is_truncated)
+        notices.add(_LONE_MESSAGES, record.place, not record.turns and "role" in record.extra)
         for role in {turn.role for turn in turns} - {"system", "user", "assistant", "tool"}:
             notices.add(f"conversations with the unusual role {role[:20]!r}", record.place)
         if not target:

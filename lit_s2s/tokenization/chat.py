@@ -58,9 +58,10 @@ class ChatTemplate:
             if role != "assistant" or not number:
                 continue
             turn_start = len(commonprefix([text, self.render(turns[:number], place)]))  # noqa: RUF071 (not paths)
-            if (start := text.find(content.strip(), turn_start)) < 0:  # the template has rewritten it
+            written = content if text.startswith(content, turn_start) else content.strip()  # some templates trim
+            if (start := text.find(written, turn_start)) < 0:  # the template has rewritten it
                 continue
-            stop = start + len(content.strip())
+            stop = start + len(written)
             own = [n for n, (first, last) in enumerate(encoding.offsets) if first < stop and last > start]
             if own and encoding.ids[own[-1] + 1 : own[-1] + 2] == [self.end_id]:
                 own.append(own[-1] + 1)

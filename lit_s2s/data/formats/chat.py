@@ -40,6 +40,7 @@ def _convert(rows: Iterable[Row], context: ReadContext) -> Iterator[Row]:
         turns = [{"role": "system", "content": extra.pop("system", None)}, *decoded(extra.pop(_key(row) or ""))]
         if context.labelled:
             turns += objects([extra.get("chosen")])  # preference data keeps its last answer apart
+        context.notices.add("tool calls left out", row.place, sum(bool(turn.get("tool_calls")) for turn in turns))
         said = [(str(turn.get("role", turn.get("from"))).strip().lower(), _content(turn, row.place)) for turn in turns]
         speakers, texts = ([turn[part] for turn in said if turn[1].strip()] for part in (0, 1))
         if context.is_pretraining:
