@@ -67,6 +67,15 @@ def test_the_command_takes_a_higher_rate_and_refuses_another_base_on_resuming(cl
     assert cli("export", "run", "--to", "transformers", "--output", "plain").status == 0
 
 
+def test_a_config_file_keeps_its_rate_with_a_warning(cli):
+    published(Path("base"))
+    data = f"data.train={write_jsonl(Path('a.jsonl'), DOCUMENTS)}"
+    full = cli("train", "task=ner", data, "model.pretrained=base", "model.lora={}", "output_dir=full")
+    assert OmegaConf.load("full/config.yaml").optim.lr == 5e-5 and "LoRA" not in full.err
+    done = cli("train", "full/config.yaml", "model.lora.rank=2", "output_dir=run")
+    assert (done.status, "LoRA learns better at about 0.0005" in done.err) == (0, True), done.err
+
+
 def test_a_subclass_with_adapters_saves(tmp_path):
     class Mine(lit_s2s.NerModule):
         def __init__(self, *arguments, **others):

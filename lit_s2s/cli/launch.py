@@ -137,7 +137,8 @@ def _with_implied(arguments: list[str]) -> list[str]:
     typed = {key.lstrip("+"): value for key, _, value in (argument.partition("=") for argument in arguments)}
     if any(map(os.path.isfile, arguments)):
         return arguments
-    if any(key.startswith("model.lora") for key in typed) and "optim.lr" not in typed:
+    has_lora = any(key.startswith("model.lora") and value != "{}" for key, value in typed.items())
+    if has_lora and "optim.lr" not in typed:
         arguments = [f"optim.lr={schema.LoraSettings.default_lr}", *arguments]
     if (teacher := typed.get("distill.teacher", "null")) != "null" and not re.search(r",|\$\{", teacher):
         return [*student_overrides(typed), *arguments]

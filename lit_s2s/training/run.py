@@ -16,7 +16,7 @@ from lit_s2s.evaluation.report.charts import Chart, chart
 from lit_s2s.evaluation.results import Evaluation
 from lit_s2s.metrics.names import for_logging, overall
 from lit_s2s.optim.optimizer import build_optimizer, build_scheduler
-from lit_s2s.schema import CheckpointSettings, Config
+from lit_s2s.schema import CheckpointSettings, Config, LoraSettings, OptimSettings
 from lit_s2s.storage.atomic import write_text
 from lit_s2s.storage.pretrained import read_checkpoint
 from lit_s2s.tasks.base import TaskModule
@@ -122,6 +122,8 @@ class Run:
         notices.report()
         if task.lora and not task.builder.pretrained:
             log.warning("LoRA freezes the model's weights, and these are random. Name a `model.pretrained`.")
+        if task.lora and task.optim.lr == OptimSettings.lr:
+            log.warning(f"`optim.lr` is that of full tuning. LoRA learns better at about {LoraSettings.default_lr}.")
         origin = f"from {task.builder.pretrained}" if task.builder.pretrained else "from scratch"
         millions = sum(parameter.numel() for parameter in task.parameters()) / 1e6
         trained = sum(parameter.numel() for parameter in task.parameters() if parameter.requires_grad) / 1e6
