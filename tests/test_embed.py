@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+import transformers
 from helpers import GRADED, MATCHED, TEXTS, TINY_OVERRIDES, Gradients, fit, published, trainer, variant, write_jsonl
 from scipy.stats import pearsonr, spearmanr
 from sentence_transformers import SentenceTransformer
@@ -138,11 +139,11 @@ def test_the_data_decides_the_loss_and_the_metric(cli, file, content, loss, metr
 
 def test_a_field_that_is_not_used_is_named(cli):
     for record, unused in (
-        ({"query": "好", "pos": ["你好", "您好"], "neg": ["雨"]}, "neg"),
-        ({"text": "好", "x": [1]}, "x"),
+        ({"query": "好", "pos": ["你好", "您好", "早"], "x": [1], "neg": ["雨"]}, "'x', 'neg' (hard negatives"),
+        ({"text": "好", "x": [1]}, "'x' (see"),
     ):
         done = cli("inspect", write_jsonl(Path("a.jsonl"), [{"qid": 1} | record]), "--task", "embed", "--records")
-        assert f"without {unused!r}" in done.err and len(done.records()) == len(record) - 1
+        assert f"without {unused}" in done.err and len(done.records()) == len(record) - 1
 
 
 def test_a_batch_of_one_is_refused():
@@ -178,6 +179,14 @@ def test_a_model_of_sentence_transformers_brings_its_pooling_and_length(tmp_path
     assert_close(lit_s2s.load(tmp_path / "reference").embed(SENTENCES), expected)
     fit(lit_s2s.EmbedModule(tmp_path / "reference"), GRADED).save(tmp_path / "model")
     assert fit(lit_s2s.EmbedModule(tmp_path / "model"), GRADED).pooling == pooling
+
+
+def test_vectors_of_a_causal_model_are_refused_and_no_text_is_generated(tmp_path):
+    reference(tmp_path)
+    config = transformers.GPT2Config(vocab_size=200, n_embd=16, n_layer=1, n_head=2)
+    transformers.GPT2Model(config).save_pretrained(tmp_path / "reference")
+    with pytest.raises(lit_s2s.InputError, match="vectors from encoders, and this is a causal language model"):
+        lit_s2s.load(tmp_path / "reference")
 
 
 def test_a_pooling_that_we_lack_must_be_replaced(tmp_path):

@@ -43,7 +43,8 @@ class Choices:
             if (same := self.texts.setdefault((*ids, end), choice)) != choice:
                 raise InputError(
                     f"`decode.choices` has {brief(same)} and {brief(choice)}, which are the same in this model's "
-                    "vocabulary. Remove or reword one."
+                    "vocabulary. Reword one, or train with a vocabulary that has their characters (`lit-s2s tokenizer "
+                    "extend`)."
                 )
         self.sorted_ids, self.max_length = sorted(self.texts), max(map(len, self.texts))
 

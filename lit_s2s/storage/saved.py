@@ -13,7 +13,7 @@ from lit_s2s.nn.weights import Weights
 from lit_s2s.processing import PROCESSORS
 from lit_s2s.processing.base import Processor
 from lit_s2s.processing.constraints import with_choices_read
-from lit_s2s.processing.spec import family_of
+from lit_s2s.processing.spec import DESCRIPTIONS, family_of
 from lit_s2s.processing.special_tokens import START, differing_ids
 from lit_s2s.schema import TASK_SETTINGS, Config, ModelName, TaskSettings
 from lit_s2s.storage.builder import ModelBuilder
@@ -127,11 +127,16 @@ def _published_arguments(source: Pretrained, pre_tokenize: str | None) -> tuple[
         "architecture": source.architecture,
         "tokenizer": {"state": tokenizer.state(), "pre_tokenize": pre_tokenize},
     }
-    if source.head.get("task") == "embed" and family in ("bert", "encoder"):
+    if source.head.get("task") == "embed":
+        if family not in ("bert", "encoder"):
+            raise InputError(
+                f"lit_s2s takes vectors from encoders, and this is {DESCRIPTIONS[family]}. Use sentence-transformers.",
+                source.name,
+            )
         if others := source.head["other_modules"]:
             raise InputError(f"lit_s2s cannot run its module {others[0]}. Use sentence-transformers.", source.name)
         return "embed", arguments | {"max_length": source.head["max_length"]}
-    if source.head and source.head["task"] != "embed":
+    if source.head:
         return source.head["task"], arguments | {"labels": None}
 
     generation = hub.read_settings(folder / "generation_config.json") or source.stored

@@ -53,7 +53,9 @@ class EmbedRecord(Record):
             return None
         if not is_scored and (unused := [name for name in extra if not _IDENTIFIER.search(str(name))]):
             read_as, role = ("pairs that match", "label") if pair else ("single texts", "text_pair")
-            context.notices.add(f"records read as {read_as}, without {unused[0]!r} (see `data.fields.{role}`)", place)
+            has_negatives = any("neg" in str(name).lower() for name in unused)
+            hint = "hard negatives are not used" if has_negatives else f"see `data.fields.{role}`"
+            context.notices.add(f"records read as {read_as}, without {', '.join(map(repr, unused))} ({hint})", place)
         return cls(text, pair or None, _score(answer, place) if is_scored else None, True, place=place, extra=extra)
 
     @classmethod
