@@ -26,13 +26,16 @@ def test_the_python_page_runs(tmp_path, monkeypatch):
 @pytest.fixture
 def users_files(tmp_path):
     """The files that the manual's commands name, and a tiny model under the name of the default one."""
-    published(tmp_path / "google-bert" / "bert-base-chinese")
+    published(tmp_path / "google-bert" / "bert-base-chinese", num_hidden_layers=5)
     for name in ("titles.jsonl", "标题.jsonl"):
         write_jsonl(tmp_path / name, [pair | {"target": "好"} for pair in PAIRS])
     for name in ("train.bio", "dev.bio", "test.bio"):
         (tmp_path / name).write_text("在 O\n北 B-LOC\n京 I-LOC\n\n好 O\n", encoding="utf-8")
-    (tmp_path / "reviews.csv").write_text("内容,标签\n你好,好评\n再见,差评\n好,好评\n下雨,差评\n", encoding="utf-8")
-    (tmp_path / "pairs.tsv").write_text("你好\t好\t1\n你好\t下雨\t0\n", encoding="utf-8")
+    for name in ("reviews.csv", "dev.csv"):
+        (tmp_path / name).write_text("内容,标签\n你好,好评\n再见,差评\n好,好评\n下雨,差评\n", encoding="utf-8")
+    for name in ("pairs.tsv", "dev_pairs.tsv"):
+        (tmp_path / name).write_text("你好\t好\t1\n你好\t下雨\t0\n", encoding="utf-8")
+    (tmp_path / "verse.tsv").write_text("北京\t上海\n今天\t明天\n下雨\t夜景\n", encoding="utf-8")
     for name in ("novels", "小说"):
         (tmp_path / name).mkdir()
         (tmp_path / name / "a.txt").write_text("\n".join(text["text"] for text in TEXTS * 20), encoding="utf-8")
