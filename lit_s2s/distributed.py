@@ -11,6 +11,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
+import torch
 import torch.distributed as dist
 from torch import Tensor
 
@@ -39,7 +40,17 @@ def all_gather_objects(value: T) -> list[T]:
 
 def unsharded(value: Any) -> Any:
     """A tensor that FSDP has spread over the ranks, gathered whole on the CPU. Every rank must ask for it."""
-    return value.full_tensor().cpu() if hasattr(value, "full_tensor") else value
+    if not hasattr(value, "full_tensor"):
+        return value
+    if value.device.type != "cpu" or [placement.is_shard(0) for placement in value.placements] != [True]:
+        return value.full_tensor().cpu()
+    # ``full_tensor`` would use gloo's coalesced all-gather, after which its two threads can free the same memory.
+    whole, group = torch.empty(value.shape, dtype=value.dtype), value.device_mesh.get_group()
+    for rank, shard in enumerate(whole.chunk(group.size())):
+        if rank == group.rank():
+            shard.copy_(value.to_local())
+        dist.broadcast(shard, group=group, group_src=rank)
+    return whole
 
 
 def gathered(tensors: Mapping[str, Tensor], *, keep: bool) -> dict[str, Tensor]:

@@ -12,9 +12,10 @@ import torch
 from helpers import DOCUMENTS, PAIRS, VARIANTS, At, Gradients, new_run, terminate, trainer, variant
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from safetensors.torch import load_file
+from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
 
 from lit_s2s import NerModule, Seq2SeqModule, ShardedStrategy, TextDataModule
-from lit_s2s.distributed import all_gather_objects
+from lit_s2s.distributed import all_gather_objects, unsharded
 from lit_s2s.errors import InputError, Stopped
 
 
@@ -78,6 +79,11 @@ def run(devices, folder, base):
             "lm_head.bias"
         ]
 
+    if devices > 1:  # shards of equal size, of unequal size, and empty ones
+        mesh = init_device_mesh("cpu", (devices,))
+        for whole in (torch.arange(rows * 2.0).view(rows, 2) for rows in range(1, 7)):
+            assert torch.equal(unsharded(distribute_tensor(whole, mesh, [Shard(0)])), whole)
+
     task, records = variant("mlm")
     data = TextDataModule(records * 9, records, batch_size=6)
     data.prepare(task, ["train", "val"])
@@ -93,8 +99,11 @@ def run(devices, folder, base):
             run.trainer.strategy._launcher = None  # the ranks are running already
         if stop and devices > 1:
             run.trainer.callbacks.append(At(stop, terminate if os.environ.get("LOCAL_RANK") == "1" else lambda: None))
-        with suppress(Stopped):
+        with torch.autograd.profiler.profile() as profile, suppress(Stopped):
             run.trainer.fit(run.task, run.data, ckpt_path=run.last if run.saved else None)
+        collectives = {event.name for event in profile.function_events if event.name.startswith("c10d::")}
+        assert devices == 1 or "c10d::allreduce_" in collectives
+        assert not [name for name in collectives if "coalesced" in name]  # in gloo, they can corrupt the heap
         assert run.trainer.global_step == (stop if stop and devices > 1 else 9)
     results["resumed"] = {"scores": run.best.evaluation.scores, "losses": run.history.series("train/loss")}
 
