@@ -43,8 +43,9 @@ def unsharded(value: Any) -> Any:
     if not hasattr(value, "full_tensor"):
         return value
     if value.device.type != "cpu" or [placement.is_shard(0) for placement in value.placements] != [True]:
-        return value.full_tensor().cpu()
-    # ``full_tensor`` would use gloo's coalesced all-gather, after which its two threads can free the same memory.
+        return value.full_tensor().cpu()  # on a GPU, or not split by rows, such as a norm
+    # On a CPU, each rank broadcasts its rows. ``full_tensor`` would use a coalesced all-gather, after which gloo's two
+    # threads can free the same memory and abort the process.
     whole, group = torch.empty(value.shape, dtype=value.dtype), value.device_mesh.get_group()
     for rank, shard in enumerate(whole.chunk(group.size())):
         if rank == group.rank():
