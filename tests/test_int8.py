@@ -1,6 +1,7 @@
 """Weights that are converted once: int8, half precision and packed float32."""
 
 import json
+import math
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from torch.testing import assert_close
 
 import lit_s2s
 from lit_s2s import hardware
+from lit_s2s.nn.outliers import Centred
 from lit_s2s.nn.prepacked import Float32Linear, HalfLinear, Int8Layer, Int8Linear
 
 pytestmark = pytest.mark.skipif(not hardware.HAS_ONEDNN, reason="torch has fast int8 on x86 alone")
@@ -143,6 +145,18 @@ def test_a_model_that_has_learned_its_pairs_still_writes_them(cli, tmp_path, nam
     (exact,), (fast,) = (cli("evaluate", "model", "pairs.jsonl", "--precision", x).records() for x in ("32", "int8"))
     assert fast["rougeL"] == exact["rougeL"]
     assert fast["loss"] != exact["loss"]
+
+
+@pytest.mark.parametrize("name", ["unilm-bert", "seq2seq-t5", "mlm"])
+def test_the_loss_is_that_of_the_output_layer_that_predicts(cli, tmp_path, monkeypatch, name):
+    """An output layer that gives every token the same logit has a known loss."""
+    task, records = variant(name)
+    shaken(fit(task, records, max_epochs=0)).save("model")
+    write_jsonl(tmp_path / "gold.jsonl", records)
+    size = len(task.backbone.word_embeddings)
+    monkeypatch.setattr(Centred, "forward", lambda self, features: torch.zeros(len(features), size))
+    (scores,) = cli("evaluate", "model", "gold.jsonl", "--precision", "int8").records()
+    assert scores["loss"] == pytest.approx(math.log(size), abs=1e-4)
 
 
 @pytest.mark.parametrize("has_vnni", [False, True])

@@ -57,7 +57,7 @@ class PretrainingEvaluator(Evaluator):
     metric_names = ("loss", "perplexity")
 
     def update(self, network: Network, processor: Processor[Any], batch: Batch) -> None:
-        losses = cast(LanguageHead, network.head).output_layer().token_losses(network(batch), batch.targets)
+        losses = cast(LanguageHead, network.head).active_output_layer().token_losses(network(batch), batch.targets)
         errors = []
         for example, own in zip(batch.examples, losses.cpu().split([e.count for e in batch.examples]), strict=True):
             (ids, _, prefix, _), mean = example.inputs[0], float(own.mean().nan_to_num())

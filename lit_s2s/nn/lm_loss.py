@@ -21,9 +21,10 @@ class OutputLayer(NamedTuple):
     weight: Tensor  # [vocabulary, features]
     bias: Tensor | None
     transform: Callable[[Tensor], Tensor] = lambda logits: logits  # some models scale or cap their logits
+    prepacked: Callable[[Tensor], Tensor] | None = None  # in inference, it takes the place of the weight and bias
 
     def logits(self, features: Tensor) -> Tensor:
-        return self.transform(linear(features, self.weight, self.bias))
+        return self.transform(self._project(features))
 
     def loss_sum(self, features: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
         chunks, losses_of = self._in_chunks(labels, smoothing)
@@ -39,7 +40,7 @@ class OutputLayer(NamedTuple):
 
     def token_losses(self, features: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
         chunks, losses_of = self._in_chunks(labels, smoothing)
-        return torch.cat([losses_of(linear(features[rows], self.weight, self.bias), rows) for rows in chunks])
+        return torch.cat([losses_of(self._project(features[rows]), rows) for rows in chunks])
 
     def divergence(self, first: Tensor, second: Tensor, second_layer: "OutputLayer | None" = None) -> Tensor:
         """Between two passes' features. With several chunks, their logits are recomputed in the backward pass."""
@@ -51,6 +52,9 @@ class OutputLayer(NamedTuple):
         if len(chunks := self._chunks(len(first))) == 1:
             return of_chunk(first, second)
         return torch.stack([checkpoint(of_chunk, first[x], second[x], use_reentrant=False) for x in chunks]).sum()
+
+    def _project(self, features: Tensor) -> Tensor:
+        return self.prepacked(features) if self.prepacked else linear(features, self.weight, self.bias)
 
     def _in_chunks(self, labels: Tensor, smoothing: float) -> tuple[list[slice], Callable[[Tensor, slice], Tensor]]:
         def losses_of(logits: Tensor, rows: slice) -> Tensor:

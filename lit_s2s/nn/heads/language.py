@@ -42,9 +42,12 @@ class LanguageHead(nn.Module, Head):
     def decoder(self, prompts: Sequence[Tokens], banned: Tensor, max_length: int) -> Any:
         """A ``Decoder`` for the search. ``banned`` is ``[prompts, vocabulary]``."""
 
+    def active_output_layer(self) -> OutputLayer:
+        """In int8 or half precision, if the network has been prepacked."""
+        return self.output_layer()._replace(prepacked=self.prepacked_output)
+
     def vocabulary_logits(self, features: Tensor) -> Tensor:
-        layer = self.output_layer()
-        return layer.transform(self.prepacked_output(features)) if self.prepacked_output else layer.logits(features)
+        return self.active_output_layer().logits(features)
 
     def special_token_mask(self) -> Tensor:
         """``[vocabulary]``: special tokens, sentinels, and rows that the tokenizer has no token for."""
@@ -57,7 +60,8 @@ class LanguageHead(nn.Module, Head):
         return concatenate([example.target for example in examples])
 
     def loss(self, scores: Tensor, batch: Batch) -> Tensor:
-        return self.output_layer().loss_sum(scores, batch.targets, self.label_smoothing if self.training else 0.0)
+        smoothing = self.label_smoothing if self.training else 0.0
+        return self.active_output_layer().loss_sum(scores, batch.targets, smoothing)
 
     def divergence(self, first: Tensor, second: Tensor, batch: Batch) -> Tensor:
         return self.output_layer().divergence(first, second)

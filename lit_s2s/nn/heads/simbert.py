@@ -57,4 +57,4 @@ class SimbertHead(VectorHead, BertLmHead):
         return contrastive.simbert(vectors, text_ids)
 
     def record_loss(self, scores: SimbertScores, batch: Batch) -> Tensor:
-        return self.output_layer().loss_sum(scores.features, batch.targets.tokens, 0.0)
+        return self.active_output_layer().loss_sum(scores.features, batch.targets.tokens, 0.0)
