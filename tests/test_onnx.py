@@ -11,6 +11,7 @@ from torch.testing import assert_close
 
 import lit_s2s
 from lit_s2s.inference.predictor import parse_inputs
+from lit_s2s.interop import onnx_int8
 from lit_s2s.interop.to_onnx import export
 from lit_s2s.processing import sections
 from lit_s2s.processing.store import ExampleStore
@@ -124,6 +125,17 @@ def test_a_damaged_export_is_one_message_that_names_the_file(int8, cli, tmp_path
     done = cli("predict", "copy", "--text", "好")
     assert done.status == 1
     assert file in done.err
+
+
+def test_an_int8_graph_that_cannot_run_is_not_kept(cli, tmp_path, monkeypatch):
+    """As if another version of the quantizer had laid its nodes out otherwise."""
+    in_a_loop = onnx_int8._in_a_loop
+    monkeypatch.setattr(onnx_int8, "_in_a_loop", lambda layer, in_features: in_a_loop(layer, in_features + 1))
+    fit(*variant("classify", config={"num_hidden_layers": 1}), max_epochs=0).save("model")
+    done = cli("export", "model", "--to", "onnx", "--int8", "--output", "onnx")
+    assert done.status == 1
+    assert "without --int8" in done.err
+    assert not (tmp_path / "onnx").exists()
 
 
 def test_inspect_reads_with_an_export_as_with_its_model(int8, cli):

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lit_s2s.errors import InputError, log
+from lit_s2s.errors import InputError, is_out_of_memory, log
 from lit_s2s.interop.onnx_int8 import quantize, with_outliers_split
 from lit_s2s.interop.to_transformers import export_head, vector_head
 from lit_s2s.interop.tokenizer_files import write_tokenizer
@@ -100,6 +100,7 @@ def export(task: TaskModule, folder: Path, *, int8: bool = False) -> None:
         _write_graph(draft / GRAPH, task, head, int8)
         if int8:
             quantize(draft / GRAPH, is_own_encoder=task.processor.spec.family == "bert")
+            _check_int8(draft / GRAPH, _sample(task, 3, 7))
         if head and head.crf:
             _add_decoding(draft / GRAPH, task, head)
         write_tokenizer(task, draft, warns=not can_run)
@@ -213,8 +214,25 @@ def _add_decoding(path: Path, task: TaskModule, head: ExportHead) -> None:
 
 def _check(path: Path, network: nn.Module, inputs: dict[str, Tensor]) -> None:
     """Run the file, on another shape than the one that was traced."""
+    if not np.allclose(_run(path, inputs), network(**inputs), atol=1e-3, rtol=1e-3):
+        raise InputError("In onnxruntime this model gives other outputs. Export --to transformers.")
+
+
+def _check_int8(path: Path, inputs: dict[str, Tensor]) -> None:
+    """We rewrite the quantizer's graph, whose layout may change with its version."""
+    try:
+        _run(path, inputs)
+    except Exception as error:  # its errors have no common base
+        if is_out_of_memory(error):
+            raise
+        cause = " ".join(str(error).split())[-200:]
+        raise InputError(f"onnxruntime cannot run this model in int8 ({cause}). Export it without --int8.") from None
+
+
+def _run(path: Path, inputs: dict[str, Tensor]) -> np.ndarray:
     import onnxruntime
 
-    outputs = onnxruntime.InferenceSession(path).run(None, {name: x.numpy() for name, x in inputs.items()})
-    if not np.allclose(outputs[-1], network(**inputs), atol=1e-3, rtol=1e-3):
-        raise InputError("In onnxruntime this model gives other outputs. Export --to transformers.")
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4  # its errors are raised too
+    session = onnxruntime.InferenceSession(path, options)
+    return session.run(None, {x.name: inputs[x.name].numpy() for x in session.get_inputs()})[-1]
