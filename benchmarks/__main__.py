@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -33,6 +34,7 @@ def main() -> None:
 
     output = options.output.resolve()
     output.mkdir(parents=True, exist_ok=True)
+    shutil.rmtree(output / "exports", ignore_errors=True)  # other code may have written them
     saved = output / "results.json"
     results = json.loads(saved.read_text(encoding="utf-8")) if saved.exists() else {}
     for name in options.only or CASES:

@@ -11,7 +11,7 @@ def lit_s2s(*arguments: object) -> str:
 
 
 def exported(output: Path, recipe: str, to: str = "transformers", *flags: str) -> Path:
-    folder = output / "".join([recipe, "-", to, *flags])
+    folder = output / "exports" / "".join([recipe, "-", to, *flags])
     if not folder.exists():
         lit_s2s("export", output / recipe, "--to", to, *flags, "--output", folder)
     return folder
