@@ -15,6 +15,14 @@ T = TypeVar("T")
 
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", list: "a list"}
 _KINDS |= {dict: "a group of settings", type(None): "null"}
+_GROUPS = {  # the arguments of Python constructors that are config groups, each with an example
+    "config": {"num_hidden_layers": 4},
+    "decode": {"beams": 3},
+    "fields": {"text": "review"},
+    "lora": {"rank": 8},
+    "optim": {"lr": 0.0001},
+    "tokenizer": {"path": "google-bert/bert-base-chinese"},
+}
 
 
 def setting(default: Any, low: float | None = None, high: float = inf, **metadata: Any) -> Any:
@@ -70,6 +78,13 @@ def import_target(target: Any, key: str) -> Any:
     if not callable(found):
         raise InputError(f"`{key}` is {target}, which is not a class or function. Name one.")
     return found
+
+
+def check_groups(arguments: Mapping[str, Any]) -> None:
+    """A constructor takes each config group as a dict."""
+    for name, example in _GROUPS.items():
+        if (value := arguments.get(name)) and not isinstance(value, Mapping):
+            raise InputError(f"{name} must be a dict, not {type(value).__name__}. For example: {name}={example}.")
 
 
 def check_names(values: Mapping[str, Any], known: Collection[str], group: str) -> None:
