@@ -34,7 +34,7 @@ def main() -> None:
 
     output = options.output.resolve()
     output.mkdir(parents=True, exist_ok=True)
-    shutil.rmtree(output / "exports", ignore_errors=True)  # other code may have written them
+    shutil.rmtree(output / "exports", ignore_errors=True)  # they may be from an older version of the exporter
     saved = output / "results.json"
     results = json.loads(saved.read_text(encoding="utf-8")) if saved.exists() else {}
     for name in options.only or CASES:
