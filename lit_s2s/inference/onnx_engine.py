@@ -12,8 +12,9 @@ from zipfile import BadZipFile
 import numpy as np
 
 from lit_s2s.data.batching import InInputOrder, batch_slices
-from lit_s2s.errors import InputError, is_out_of_memory
+from lit_s2s.errors import InputError
 from lit_s2s.inference.onnx_heads import build_head
+from lit_s2s.inference.onnx_session import onnxruntime_errors, open_session
 from lit_s2s.processing.base import Example, Prediction, Processor, Tokens
 from lit_s2s.processing.sections import Rows, find_in_sections, needs_sections
 from lit_s2s.storage.exported import GRAPH, HEAD_WEIGHTS, SCALES_EACH_SEQUENCE, ExportedModel
@@ -117,17 +118,5 @@ class OnnxEngine:
 
 
 def _session(model: ExportedModel, threads: int) -> Any:
-    try:
-        import onnxruntime
-    except ImportError:
-        raise InputError(f"onnxruntime is not installed. Run: pip install -r {model.folder}/requirements.txt") from None
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 4  # its errors are raised too
-    try:
-        return onnxruntime.InferenceSession(model.folder / GRAPH, options, ["CPUExecutionProvider"])
-    except Exception as error:  # its errors have no common base
-        if is_out_of_memory(error):
-            raise
-        cause = " ".join(str(error).split())[-200:]
-        raise InputError(f"onnxruntime cannot load it ({cause}). Copy it again.", model.folder / GRAPH) from None
+    with onnxruntime_errors("load it", "Copy it again.", model.folder / GRAPH):
+        return open_session(model.folder / GRAPH, threads)

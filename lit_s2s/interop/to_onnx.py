@@ -14,7 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lit_s2s.errors import InputError, is_out_of_memory, log
+from lit_s2s.errors import InputError, log
+from lit_s2s.inference.onnx_session import onnxruntime_errors, open_session
 from lit_s2s.interop.onnx_int8 import quantize, with_outliers_split
 from lit_s2s.interop.to_transformers import export_head, vector_head
 from lit_s2s.interop.tokenizer_files import write_tokenizer
@@ -220,19 +221,10 @@ def _check(path: Path, network: nn.Module, inputs: dict[str, Tensor]) -> None:
 
 def _check_int8(path: Path, inputs: dict[str, Tensor]) -> None:
     """We rewrite the quantizer's graph, whose layout may change with its version."""
-    try:
+    with onnxruntime_errors("run this model in int8", "Export it without --int8."):
         _run(path, inputs)
-    except Exception as error:  # its errors have no common base
-        if is_out_of_memory(error):
-            raise
-        cause = " ".join(str(error).split())[-200:]
-        raise InputError(f"onnxruntime cannot run this model in int8 ({cause}). Export it without --int8.") from None
 
 
 def _run(path: Path, inputs: dict[str, Tensor]) -> np.ndarray:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4  # its errors are raised too
-    session = onnxruntime.InferenceSession(path, options)
+    session = open_session(path)
     return session.run(None, {x.name: inputs[x.name].numpy() for x in session.get_inputs()})[-1]
