@@ -80,11 +80,16 @@ def import_target(target: Any, key: str) -> Any:
     return found
 
 
-def check_groups(arguments: Mapping[str, Any]) -> None:
-    """A constructor takes each config group as a dict."""
+def with_groups_as_dicts(**arguments: Any) -> dict[str, Any]:
+    """A constructor takes each config group as anything that ``dict`` takes."""
     for name, example in _GROUPS.items():
         if (value := arguments.get(name)) and not isinstance(value, Mapping):
-            raise InputError(f"{name} must be a dict, not {type(value).__name__}. For example: {name}={example}.")
+            try:
+                arguments[name] = dict(value)
+            except (TypeError, ValueError):
+                kind = type(value).__name__
+                raise InputError(f"{name} must be a dict, not {kind}. For example: {name}={example}.") from None
+    return arguments
 
 
 def check_names(values: Mapping[str, Any], known: Collection[str], group: str) -> None:

@@ -14,3 +14,7 @@ def test_a_config_group_that_is_no_dict_gets_an_example_that_works(group, value)
     with pytest.raises(lit_s2s.InputError, match=f"{group} must be a dict, not {type(value).__name__}") as error:
         make(None, **{group: value})
     make(None, **{group: ast.literal_eval(str(error.value).partition("=")[2].removesuffix("."))})
+
+
+def test_a_config_group_may_be_a_list_of_pairs():
+    assert lit_s2s.Seq2SeqModule(None, optim=[("lr", 0.125)]).optim.lr == 0.125

@@ -48,7 +48,7 @@ from lit_s2s.tasks.lora import Lora
 from lit_s2s.tasks.precision import WeightPrecision
 from lit_s2s.tasks.teacher import load_teacher
 from lit_s2s.tokenization.tokenizer import Tokenizer
-from lit_s2s.validation import build, check_groups
+from lit_s2s.validation import build, with_groups_as_dicts
 
 
 class TaskModule(LightningModule):
@@ -76,7 +76,7 @@ class TaskModule(LightningModule):
         """``arguments`` are all those of a task's constructor, as its ``locals()``."""
         super().__init__()
         model = {name: value for name, value in arguments.items() if name != "self" and not name.startswith("_")}
-        check_groups(model)
+        model = with_groups_as_dicts(**model)
         self.lora = Lora(lora) if (lora := model.pop("lora")) else None
         default_lr = {"lr": LoraSettings.default_lr} if self.lora else {}
         self.optim = build(OptimSettings, default_lr | dict(model.pop("optim") or {}), "optim")

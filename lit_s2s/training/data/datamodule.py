@@ -18,7 +18,7 @@ from lit_s2s.schema import Data, DataSettings, DocumentUnit, Seq2SeqSettings
 from lit_s2s.tasks.base import TaskModule
 from lit_s2s.training.data.loaders import EvalLoader, StreamLoader, TrainLoader
 from lit_s2s.training.data.splits import Split, block_splits, record_split
-from lit_s2s.validation import check_groups
+from lit_s2s.validation import with_groups_as_dicts
 
 _SPLITS = {"fit": ("train", "val"), "validate": ("val",), "test": ("test",), "predict": ("predict",)}
 _LESS_DATA = "Each process holds all training and validation records: use fewer of them, or fewer devices."
@@ -67,8 +67,7 @@ class TextDataModule(LightningDataModule):
         self.batch_size, self.eval_batch_size, self.val_size = batch_size, eval_batch_size, val_size
         self.sources = {"train": train, "val": val, "test": test, "predict": predict}
         self.extra_train = extra_train
-        self.reading: dict[str, Any] = {"format": format, "encoding": encoding, "fields": fields}
-        check_groups(self.reading)
+        self.reading = with_groups_as_dicts(format=format, encoding=encoding, fields=fields)
         self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0)) if seed is None else seed
         # The task keeps these, so that they are saved with the model.
         for_task: dict[str, Any] = {"max_length": max_length, "max_target_length": max_target_length}
